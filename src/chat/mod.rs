@@ -1,0 +1,13 @@
+//! The neutral model that every wire format is translated to and from. It does no I/O.
+
+mod fault;
+mod message;
+mod request;
+mod stream;
+mod usage;
+
+pub use fault::{Fault, FaultKind};
+pub use message::*;
+pub use request::*;
+pub use stream::*;
+pub use usage::{Microdollars, Usage};

@@ -1,0 +1,3 @@
+//! CrabTalk: an always-on AI agent, an LLM gateway and a local model runner.
+
+mod chat;
