@@ -1,3 +1,32 @@
 //! CrabTalk: an always-on AI agent, an LLM gateway and a local model runner.
+//!
+//! The public modules are the ones that plugins are built on. `docs/architecture.md` describes the rest.
 
+pub mod channel;
+pub mod cli;
+pub mod http;
+pub mod paths;
+pub mod protocol;
+pub mod service;
+pub mod web;
+
+mod agent;
 mod chat;
+mod config;
+mod cron;
+mod daemon;
+mod frontmatter;
+mod gateway;
+mod hub;
+mod llm;
+mod mcp;
+mod memory;
+mod repl;
+mod router;
+mod search;
+mod skills;
+mod store;
+mod terminal;
+mod tools;
+mod transcript;
+mod tui;

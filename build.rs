@@ -1,0 +1,23 @@
+//! Generates the protocol's types, without needing `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto/crabtalk.proto");
+    let mut config = prost_build::Config::new();
+    // What the commands print with `--json`.
+    for listed in [
+        "AgentInfo",
+        "ConversationInfo",
+        "CronInfo",
+        "McpInfo",
+        "SkillInfo",
+        "TaskInfo",
+        "TokenUsage",
+    ] {
+        config.message_attribute(
+            format!(".crabtalk.protocol.{listed}"),
+            "#[derive(serde::Serialize)]",
+        );
+    }
+    config.compile_fds(protox::compile(["crabtalk.proto"], ["proto"])?)?;
+    Ok(())
+}

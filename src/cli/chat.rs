@@ -1,0 +1,19 @@
+//! `crabtalk chat`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Args, Default)]
+pub struct Args {}
+
+pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
+    anyhow::bail!("not in this build")
+}
+
+#[derive(clap::Args, Default)]
+pub struct ResumeArgs {}
+
+pub(super) async fn resume(_context: &super::Context, _args: ResumeArgs) -> Result<ExitCode> {
+    anyhow::bail!("not in this build")
+}

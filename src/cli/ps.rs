@@ -1,0 +1,19 @@
+//! `crabtalk ps`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Args, Default)]
+pub struct Args {}
+
+pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
+    anyhow::bail!("not in this build")
+}
+
+#[derive(clap::Args)]
+pub struct ServiceArgs {}
+
+pub(super) async fn service(_context: &super::Context, _args: ServiceArgs) -> Result<ExitCode> {
+    anyhow::bail!("not in this build")
+}

@@ -1,0 +1,236 @@
+//! Changes to TOML files that keep their comments, order, line endings and unknown keys.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value as Json;
+use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
+
+use super::load::Manifest;
+use super::parse::{parse, read_or_empty};
+use super::{Config, Env, Source};
+use crate::paths::{self, Home};
+
+/// Changes `config.toml`, unless the result would not load.
+pub fn config<T>(
+    home: &Home,
+    env: &Env,
+    change: impl FnOnce(&mut DocumentMut) -> Result<T>,
+) -> Result<T> {
+    let path = home.config();
+    file(&path, change, |text| Config::from_text(&path, text, env).map(drop))
+}
+
+/// Changes `local/CrabTalk.toml`, unless the result would not load.
+pub fn manifest<T>(
+    home: &Home,
+    env: &Env,
+    change: impl FnOnce(&mut DocumentMut) -> Result<T>,
+) -> Result<T> {
+    let path = home.manifest();
+    file(&path, change, |text| parse::<Manifest>(&path, text, env)?.value.check(&Source::Local))
+}
+
+/// Changes the file that defines `[section.name]`: `config.toml` if it is there, else `local/CrabTalk.toml`.
+pub fn resource<T>(
+    home: &Home,
+    env: &Env,
+    [section, name]: [&str; 2],
+    change: impl FnOnce(&mut DocumentMut) -> Result<T>,
+) -> Result<T> {
+    if get(&read(&home.config())?, &[section, name]).is_some() {
+        config(home, env, change)
+    } else {
+        manifest(home, env, change)
+    }
+}
+
+/// Reads, changes, checks and atomically replaces a file, while other editors of its folder wait.
+pub fn file<T>(
+    path: &Path,
+    change: impl FnOnce(&mut DocumentMut) -> Result<T>,
+    check: impl FnOnce(&str) -> Result<()>,
+) -> Result<T> {
+    let _lock = lock(path.parent().unwrap_or(Path::new(".")))?;
+    let mut document = read(path)?;
+    let before = document.to_string();
+    let outcome = change(&mut document)?;
+    let after = document.to_string();
+    if after != before {
+        check(&after).context("nothing was changed")?;
+        let crlf =
+            std::fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"\r\n").is_some());
+        paths::write_atomic(path, if crlf { after.replace('\n', "\r\n") } else { after })?;
+    }
+    Ok(outcome)
+}
+
+/// A file as written, with `${VAR}` unexpanded. A missing one is empty.
+pub fn read(path: &Path) -> Result<DocumentMut> {
+    let text = read_or_empty(path)?;
+    parse::<serde::de::IgnoredAny>(path, &text, &Env::default())?;
+    Ok(text.parse()?)
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    paths::create_private_dir(dir)?;
+    let path = dir.join(".edit.lock");
+    let file = paths::private_options().create(true).append(true).open(&path);
+    file.and_then(|file| file.lock().map(|()| file))
+        .with_context(|| format!("cannot lock {}", path.display()))
+}
+
+/// `provider` or `providers`: the table that holds this provider, or else the one that the file uses.
+pub fn provider_section(document: &DocumentMut, name: &str) -> &'static str {
+    let plural = get(document, &["providers", name]).is_some()
+        || (document.contains_key("providers") && !document.contains_key("provider"));
+    if plural { "providers" } else { "provider" }
+}
+
+pub fn get<'a>(document: &'a DocumentMut, keys: &[&str]) -> Option<&'a Item> {
+    keys.iter().try_fold(document.as_item(), |item, key| item.get(key))
+}
+
+/// Applies a JSON merge patch at `keys`: objects merge, `null` removes, and an equal value is left as written.
+pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<()> {
+    let Some((last, parents)) = keys.split_last() else { bail!("no key to change") };
+    if value.is_null() && get(document, keys).is_none() {
+        return Ok(());
+    }
+    let mut table: &mut dyn TableLike = document.as_table_mut();
+    for key in parents {
+        let mut implicit = Table::new();
+        implicit.set_implicit(true);
+        let item = table.entry(key).or_insert(Item::Table(implicit));
+        table = item.as_table_like_mut().with_context(|| format!("`{key}` is not a table"))?;
+    }
+    patch_entry(table, last, value, true)
+}
+
+/// Adds a string to the list at `keys`, or takes it out.
+pub fn set_listed(
+    document: &mut DocumentMut,
+    keys: &[&str],
+    entry: &str,
+    listed: bool,
+) -> Result<()> {
+    if get(document, keys).is_none() {
+        return if listed { patch(document, keys, &Json::from([entry])) } else { Ok(()) };
+    }
+    let item = keys.iter().try_fold(document.as_item_mut(), |item, key| item.get_mut(key));
+    let list = item
+        .and_then(Item::as_array_mut)
+        .with_context(|| format!("`{}` is not a list", keys.join(".")))?;
+    if !listed {
+        list.retain(|value| value.as_str() != Some(entry));
+    } else if !list.iter().any(|value| value.as_str() == Some(entry)) {
+        list.push(entry);
+    }
+    Ok(())
+}
+
+fn patch_entry(table: &mut dyn TableLike, key: &str, value: &Json, own_header: bool) -> Result<()> {
+    match value {
+        Json::Null => drop(table.remove(key)),
+        Json::Object(entries) => {
+            if !table.get(key).is_some_and(Item::is_table_like) {
+                let empty = if own_header {
+                    Item::Table(Table::new())
+                } else {
+                    toml_edit::value(InlineTable::new())
+                };
+                table.insert(key, empty);
+            }
+            let inner =
+                table.get_mut(key).and_then(Item::as_table_like_mut).context("not a table")?;
+            for (key, value) in entries {
+                patch_entry(inner, key, value, false)?;
+            }
+        }
+        _ => {
+            let mut new = to_toml(value)?;
+            match table.get_mut(key).and_then(Item::as_value_mut) {
+                Some(old) if to_json(old) == *value => {}
+                Some(old) => {
+                    *new.decor_mut() = old.decor().clone();
+                    *old = new;
+                }
+                None => drop(table.insert(key, Item::Value(new))),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn to_toml(json: &Json) -> Result<Value> {
+    Ok(match json {
+        Json::Null => bail!("TOML has no null"),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => match number.as_i64() {
+            Some(whole) => whole.into(),
+            None => number.as_f64().context("the number is too large")?.into(),
+        },
+        Json::String(text) => text.into(),
+        Json::Array(items) => Value::Array(items.iter().map(to_toml).collect::<Result<_>>()?),
+        Json::Object(entries) => Value::InlineTable(
+            entries.iter().map(|(k, v)| Ok((k.as_str(), to_toml(v)?))).collect::<Result<_>>()?,
+        ),
+    })
+}
+
+/// A value as written, in JSON.
+pub fn to_json(value: &Value) -> Json {
+    match value {
+        Value::String(text) => text.value().as_str().into(),
+        Value::Integer(number) => (*number.value()).into(),
+        Value::Float(number) => (*number.value()).into(),
+        Value::Boolean(flag) => (*flag.value()).into(),
+        Value::Datetime(moment) => moment.value().to_string().into(),
+        Value::Array(items) => items.iter().map(to_json).collect(),
+        Value::InlineTable(entries) => {
+            entries.iter().map(|(key, value)| (key, to_json(value))).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(before: &str, keys: &[&str], value: Json, after: &str) {
+        let mut document: DocumentMut = before.parse().unwrap();
+        patch(&mut document, keys, &value).unwrap();
+        assert_eq!(document.to_string(), after);
+    }
+
+    #[test]
+    fn a_patch_touches_only_what_changes() {
+        check(
+            "# top\n[p.a]\nurl = 'x' # why\nodd = 1\nweight = 1 # low\ngone = 2\n",
+            &["p", "a"],
+            json!({"url": "x", "weight": 3, "gone": null, "env": {"A": "b"}}),
+            "# top\n[p.a]\nurl = 'x' # why\nodd = 1\nweight = 3 # low\nenv = { A = \"b\" }\n",
+        );
+    }
+
+    #[test]
+    fn missing_tables_are_made_without_empty_headers() {
+        check("", &["system", "crab", "model"], json!("m"), "[system.crab]\nmodel = \"m\"\n");
+        check("", &["system", "crab"], Json::Null, "");
+    }
+
+    #[test]
+    fn a_change_that_would_not_load_is_not_saved() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home::new(dir.path(), dir.path());
+        std::fs::write(home.config(), "# mine\r\n").unwrap();
+        let set = |value: Json| config(&home, &Env::default(), |d| patch(d, &["openapi"], &value));
+        assert!(set(json!("no")).is_err());
+        assert_eq!(std::fs::read_to_string(home.config()).unwrap(), "# mine\r\n");
+        set(json!(false)).unwrap();
+        assert!(std::fs::read_to_string(home.config()).unwrap().contains("openapi = false\r\n"));
+    }
+}

@@ -1,0 +1,7 @@
+//! The `[local]` table.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Local {}

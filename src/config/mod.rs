@@ -1,0 +1,169 @@
+//! The settings of the whole program: what the files say, checked and merged into one value.
+
+mod agent;
+pub mod edit;
+mod env;
+pub mod gateway;
+pub mod ledger;
+mod load;
+pub mod local;
+pub mod mcp;
+mod parse;
+pub mod permissions;
+pub mod presets;
+pub mod provider;
+mod secret;
+pub mod web;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use agent::{Agent, DEFAULT_AGENT, check_name};
+pub use env::Env;
+pub use mcp::McpServer;
+pub use parse::parse_file;
+pub use provider::{Provider, ProviderKind};
+pub use secret::Secret;
+
+/// `config.toml`, with the agents and MCP servers of the home folder's other files merged in.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub system: System,
+    /// Both spellings of the table, each provider with its name, kind and URL settled.
+    pub providers: BTreeMap<String, Arc<Provider>>,
+    provider: BTreeMap<String, Arc<Provider>>,
+    /// Every agent, `crab` included.
+    pub agents: BTreeMap<String, Arc<Agent>>,
+    pub mcps: BTreeMap<String, McpServer>,
+    /// Variables for every MCP server.
+    pub env: BTreeMap<String, String>,
+    pub disabled: Disabled,
+    pub permissions: permissions::Permissions,
+    pub tools: permissions::Tools,
+    pub web: web::Web,
+    pub local: local::Local,
+
+    pub listen: Option<String>,
+    pub shutdown_timeout: Option<u64>,
+    pub stream_idle_timeout: Option<u64>,
+    pub openapi: Option<bool>,
+    pub gateway: gateway::Gateway,
+    pub aliases: BTreeMap<String, String>,
+    pub fallbacks: BTreeMap<String, Vec<String>>,
+    pub pins: BTreeMap<String, String>,
+
+    pub admin_token: Option<Secret>,
+    pub keys: Vec<ledger::Key>,
+    pub pricing: BTreeMap<String, ledger::Price>,
+    pub extensions: ledger::Extensions,
+    pub storage: Option<ledger::Storage>,
+
+    #[serde(skip)]
+    pub packages: Vec<Package>,
+    #[serde(skip)]
+    pub origin: Origin,
+    /// Things that are probably mistakes, each naming its file and line.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+/// Where a [`Config`] came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub file: PathBuf,
+    /// The file was named with `--config`, and the home folder's files were not read.
+    pub standalone: bool,
+    pub env: Env,
+    /// The variables that the main file refers to as `${VAR}`.
+    pub variables: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct System {
+    crab: Agent,
+    pub tasks: Tasks,
+    pub memory: Memory,
+}
+
+/// Limits on delegation.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default)]
+pub struct Tasks {
+    pub max_concurrent: usize,
+    pub max_depth: usize,
+    /// How many ended tasks stay listed.
+    pub viewable_window: usize,
+    /// Seconds.
+    pub task_timeout: u64,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self { max_concurrent: 4, max_depth: 2, viewable_window: 16, task_timeout: 300 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub recall_limit: usize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { recall_limit: 5 }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Disabled {
+    pub providers: Vec<String>,
+    pub mcps: Vec<String>,
+    pub skills: Vec<String>,
+}
+
+/// Who defined an agent or an MCP server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    Local,
+    /// `scope/name`.
+    Package(String),
+}
+
+/// An installed hub package.
+#[derive(Clone, Debug)]
+pub struct Package {
+    /// `scope/name`.
+    pub id: String,
+    /// Its clone, if it names a repository.
+    pub repo: Option<PathBuf>,
+}
+
+impl Config {
+    /// The model of `crab`, and of every agent that names none.
+    pub fn active_model(&self) -> Option<&str> {
+        self.system.crab.model.as_deref().filter(|model| !model.is_empty())
+    }
+
+    /// The providers that are not disabled.
+    pub fn enabled_providers(&self) -> impl Iterator<Item = &Arc<Provider>> {
+        self.providers.values().filter(|provider| !self.disabled.providers.contains(&provider.name))
+    }
+
+    /// The environment for commands, MCP servers and set-up scripts: ours, less every secret.
+    pub fn child_env(&self) -> Vec<(String, String)> {
+        let secrets: Vec<&Secret> =
+            (self.providers.values().flat_map(|provider| provider.secrets()))
+                .chain(self.keys.iter().map(|key| &key.key))
+                .chain(&self.admin_token)
+                .collect();
+        self.origin.env.without_secrets(&secrets)
+    }
+}

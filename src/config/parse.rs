@@ -1,0 +1,263 @@
+//! TOML to typed values: expands `${VAR}`, and gives errors and unknown keys their file, line and key.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Env;
+
+pub struct Parsed<T> {
+    pub value: T,
+    pub warnings: Vec<String>,
+    /// The variables that were expanded.
+    pub variables: Vec<String>,
+}
+
+/// Reads a TOML file as `T`. A missing file reads as an empty one.
+pub fn parse_file<T: DeserializeOwned>(path: &Path, env: &Env) -> Result<Parsed<T>> {
+    parse(path, &read_or_empty(path)?, env)
+}
+
+pub(super) fn read_or_empty(path: &Path) -> Result<String> {
+    match crate::paths::read_text(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),
+        other => Ok(other?),
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str, env: &Env) -> Result<Parsed<T>> {
+    let file =
+        File { path, text, env, warnings: RefCell::default(), variables: RefCell::default() };
+    // The parser's own report quotes the line, which may hold a key.
+    let table = DeTable::parse(text).map_err(|error| {
+        let at = error.span().map_or(0, |span| span.start);
+        anyhow!("{}: {}", file.place(at, file.key_on_line(at)), error.message())
+    })?;
+    let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    let value = T::deserialize(Node { file: &file, value: &root, key: String::new() })?;
+    Ok(Parsed { value, warnings: file.warnings.take(), variables: file.variables.take() })
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: &'a str,
+    env: &'a Env,
+    warnings: RefCell<Vec<String>>,
+    variables: RefCell<Vec<String>>,
+}
+
+impl File<'_> {
+    fn place(&self, offset: usize, key: &str) -> String {
+        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let place = format!("{}:{line}", self.path.display());
+        if key.is_empty() { place } else { format!("{place}: {key}") }
+    }
+
+    fn key_on_line(&self, offset: usize) -> &str {
+        let line = self.text.get(..offset).and_then(|before| before.rsplit('\n').next());
+        line.and_then(|line| line.split_once('=')).map_or("", |(key, _)| key.trim())
+    }
+}
+
+#[derive(Debug)]
+struct Error {
+    place: Option<String>,
+    message: String,
+}
+
+impl de::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self { place: None, message: message.to_string() }
+    }
+
+    /// Leaves out the text of a misplaced string, which may be a secret.
+    fn invalid_type(found: de::Unexpected, expected: &dyn de::Expected) -> Self {
+        let found = if let de::Unexpected::Str(_) = found {
+            de::Unexpected::Other("a string")
+        } else {
+            found
+        };
+        let expected = match expected.to_string() {
+            name if name.starts_with("struct ") || name == "a map" => "a table".into(),
+            name if name.contains("u32") || name.contains("u64") || name == "usize" => {
+                "a whole number".into()
+            }
+            name if name == "a sequence" => "a list".into(),
+            name => name,
+        };
+        Self::custom(format!("expected {expected}, found {found}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place.as_deref().unwrap_or("config"), self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// One value of the file, and the dotted key that leads to it.
+struct Node<'a> {
+    file: &'a File<'a>,
+    value: &'a Spanned<DeValue<'a>>,
+    key: String,
+}
+
+impl<'a> Node<'a> {
+    fn child(&self, name: &str, value: &'a Spanned<DeValue<'a>>) -> Self {
+        let key =
+            if self.key.is_empty() { name.to_owned() } else { format!("{}.{name}", self.key) };
+        Self { file: self.file, value, key }
+    }
+
+    fn place(&self) -> String {
+        self.file.place(self.value.span().start, &self.key)
+    }
+
+    /// The innermost value that sees an error is the one it is about.
+    fn located<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        result.map_err(|error| Error { place: error.place.or_else(|| Some(self.place())), ..error })
+    }
+
+    fn expand(&self, text: &str) -> String {
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, opened)) = rest.split_once("${") {
+            expanded.push_str(before);
+            let is_name = |name: &str| {
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            };
+            let Some((name, after)) = opened.split_once('}').filter(|(name, _)| is_name(name))
+            else {
+                expanded.push_str("${");
+                rest = opened;
+                continue;
+            };
+            self.file.variables.borrow_mut().push(name.to_owned());
+            match self.file.env.get(name) {
+                Some(value) => expanded.push_str(value),
+                None => self.warn(format_args!("${{{name}}} is not set, so it reads as empty")),
+            }
+            rest = after;
+        }
+        expanded + rest
+    }
+
+    fn warn(&self, message: fmt::Arguments) {
+        self.file.warnings.borrow_mut().push(format!("{}: {message}", self.place()));
+    }
+
+    fn warn_of_unknown_keys(&self, table: &'a DeTable<'a>, known: &[&str]) {
+        for (name, value) in table {
+            let name: &str = name.get_ref();
+            if known.contains(&name) {
+                continue;
+            }
+            let nearest =
+                known.iter().max_by(|a, b| strsim::jaro(a, name).total_cmp(&strsim::jaro(b, name)));
+            let hint =
+                nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
+            self.child(name, value).warn(format_args!("unknown key{hint}"));
+        }
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Node<'_> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.located(match self.value.get_ref() {
+            DeValue::String(text) => visitor.visit_string(self.expand(text)),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map_err(de::Error::custom)
+                .and_then(|number| visitor.visit_i64(number)),
+            DeValue::Float(number) => number
+                .as_str()
+                .parse()
+                .map_err(de::Error::custom)
+                .and_then(|number| visitor.visit_f64(number)),
+            DeValue::Boolean(flag) => visitor.visit_bool(*flag),
+            DeValue::Datetime(moment) => visitor.visit_string(moment.to_string()),
+            DeValue::Array(items) => {
+                let items = items.iter().enumerate().map(|(index, value)| Node {
+                    file: self.file,
+                    value,
+                    key: format!("{}[{index}]", self.key),
+                });
+                visitor.visit_seq(SeqDeserializer::new(items))
+            }
+            DeValue::Table(table) => {
+                let entries = table
+                    .iter()
+                    .map(|(name, value)| (&**name.get_ref(), self.child(name.get_ref(), value)));
+                visitor.visit_map(MapDeserializer::new(entries))
+            }
+        })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match self.value.get_ref() {
+            DeValue::Table(table) => self.warn_of_unknown_keys(table, fields),
+            // Serde would fill the fields from a list, in order.
+            DeValue::Array(_) => {
+                return self.located(Err(de::Error::custom("expected a table, found a list")));
+            }
+            _ => {}
+        }
+        self.deserialize_any(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        _variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.located(match self.value.get_ref() {
+            DeValue::String(text) => visitor.visit_enum(self.expand(text).into_deserializer()),
+            other => {
+                Err(de::Error::custom(format!("expected a string, found {}", other.type_str())))
+            }
+        })
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq
+        tuple tuple_struct map identifier
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Error> for Node<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

@@ -1,0 +1,7 @@
+//! The `[web]` table.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Web {}

@@ -1,0 +1,3 @@
+//! The llm module.
+
+pub mod local;

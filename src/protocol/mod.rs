@@ -1,0 +1,40 @@
+//! The daemon's protocol: its messages, their framing, and a client.
+
+pub mod client;
+pub mod frame;
+
+use std::fmt;
+
+/// The messages of `proto/crabtalk.proto`.
+pub mod wire {
+    include!(concat!(env!("OUT_DIR"), "/crabtalk.protocol.rs"));
+}
+
+pub use wire::client_message::Msg as Request;
+pub use wire::server_message::Msg as Response;
+pub use wire::stream_event::Event;
+
+/// A conversation's permanent number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub u64);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A refusal is an error on both ends: the daemon downcasts to find its code, and so can a client.
+impl wire::ErrorMsg {
+    pub fn new(code: u32, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl fmt::Display for wire::ErrorMsg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for wire::ErrorMsg {}

@@ -1,0 +1,5 @@
+//! The tools module.
+
+pub mod mcp;
+pub mod memory;
+pub mod skill;

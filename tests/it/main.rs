@@ -1,0 +1,13 @@
+//! Tests of the built binaries, in one executable so that it is linked once.
+
+mod support;
+
+mod agent;
+mod ecosystem;
+mod gateway;
+mod knowledge;
+mod ledger;
+#[cfg(feature = "local")]
+mod local;
+mod terminal;
+mod tools;
