@@ -1,59 +1,61 @@
 //! The HTTP client: hyper over rustls, with the system's roots and the usual proxy variables.
 
+mod body;
 mod connect;
+mod pool;
+mod pump;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, COOKIE, LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper_util::client::legacy;
+use http_body_util::Full;
 use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 
-pub use connect::tls_config;
+pub use self::body::{Body, read_body};
+use self::connect::Connector;
+pub use self::connect::{AddressCheck, tls_config};
+use self::pool::Pool;
+pub(crate) use self::pump::Pump;
 
 const MAX_REDIRECTS: usize = 5;
 
 /// A pool of connections. Making one costs nothing: roots are read when TLS is first needed.
 #[derive(Clone)]
 pub struct Client {
-    pool: legacy::Client<connect::Connector, Full<Bytes>>,
+    pool: Arc<Pool>,
 }
 
 impl Client {
     /// Honours `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`. Loopback is never proxied.
     pub fn new() -> Self {
-        let connector = connect::Connector::new(Arc::new(Matcher::from_env()));
-        let pool = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(Duration::from_secs(60))
-            .build(connector);
-        Self { pool }
+        Self { pool: Pool::new(Connector::new(Matcher::from_env())) }
+    }
+
+    /// A client with its own connections, which go only to addresses that pass `check`.
+    pub fn guarded(&self, check: AddressCheck) -> Self {
+        Self { pool: Pool::new(self.pool.connector.guarded(check)) }
     }
 
     /// Sends one request. An error names the host but never the path, which may hold a token.
-    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Body>> {
         let agent =
             const { HeaderValue::from_static(concat!("crabtalk/", env!("CARGO_PKG_VERSION"))) };
         request.headers_mut().entry(USER_AGENT).or_insert(agent);
-        let authority = request.uri().authority().cloned();
-        self.pool.request(request).await.map_err(|error| {
-            let cause = anyhow::Error::new(error).root_cause().to_string();
-            let host = authority
-                .as_ref()
-                .and_then(|a| a.as_str().rsplit('@').next())
-                .unwrap_or("the server");
-            anyhow::anyhow!("cannot reach {host}: {cause}")
+        let authority = request.uri().authority().cloned().context("the URL names no host")?;
+        self.pool.send(request).await.map_err(|error| {
+            let mut cause: &dyn std::error::Error = &*error;
+            while let Some(deeper) = cause.source() {
+                cause = deeper;
+            }
+            anyhow!("cannot reach {}: {cause}", pool::host_and_port(&authority))
         })
     }
 
     /// A GET that follows redirects. Credentials do not follow one to another origin.
-    pub async fn get(&self, url: &str, mut headers: HeaderMap) -> Result<Response<Incoming>> {
+    pub async fn get(&self, url: &str, mut headers: HeaderMap) -> Result<Response<Body>> {
         let mut url = url::Url::parse(url).context("not a valid URL")?;
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::get(url.as_str()).body(Full::default())?;
@@ -78,16 +80,5 @@ impl Client {
 impl Default for Client {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-/// Reads a whole body of at most `limit` bytes.
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes> {
-    match http_body_util::Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<http_body_util::LengthLimitError>() => {
-            bail!("the body is over {limit} bytes")
-        }
-        Err(error) => bail!("the body was cut short: {error}"),
     }
 }
