@@ -6,12 +6,19 @@ use std::path::Path;
 
 /// Replaces a file whole or not at all. A symbolic link is followed, so dotfile set-ups survive.
 pub fn write_atomic(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    replace_with(path, |draft| draft.write_all(bytes.as_ref()))
+}
+
+pub(crate) fn replace_with(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let dir = target.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create_private_dir(dir)?;
     let write = || {
         let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(dir)?;
-        draft.as_file_mut().write_all(bytes.as_ref())?;
+        fill(draft.as_file_mut())?;
         draft.as_file().sync_all()?;
         draft.persist(&target)?;
         sync_dir(dir)

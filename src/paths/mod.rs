@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+pub(crate) use file::replace_with;
 pub use file::{
     create_private_dir, decode_text, private_options, read_text, sync_dir, write_atomic,
 };
