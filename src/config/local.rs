@@ -1,7 +1,32 @@
-//! The `[local]` table.
+//! The `[local]` table: how much of the machine local models may take.
+
+use std::time::Duration;
 
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Local {}
+pub struct Local {
+    /// For all loaded models together.
+    pub memory_mb: Option<u64>,
+    /// Seconds.
+    idle_timeout: Option<u32>,
+    parallel: Option<u32>,
+    /// These three hold for every model whose provider does not set its own.
+    pub n_ctx: Option<u32>,
+    pub n_threads: Option<u32>,
+    pub n_gpu_layers: Option<u32>,
+}
+
+impl Local {
+    /// How long an unused model stays loaded; `None` is until its memory is needed.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        let seconds = self.idle_timeout.unwrap_or(600);
+        (seconds > 0).then_some(Duration::from_secs(seconds.into()))
+    }
+
+    /// How many requests one model answers at once.
+    pub fn parallel(&self) -> u32 {
+        self.parallel.unwrap_or(8).clamp(1, 64)
+    }
+}

@@ -1,1 +1,37 @@
-//! Local models.
+//! Local models: fetching them into the home folder, and running them in this process.
+
+#[cfg(feature = "local")]
+mod convert;
+#[cfg(feature = "local")]
+mod engine;
+mod library;
+mod name;
+#[cfg(feature = "local")]
+mod pool;
+#[cfg(feature = "local")]
+mod prompt;
+mod pull;
+#[cfg_attr(not(feature = "local"), path = "runner_without_engine.rs")]
+mod runner;
+
+#[cfg(feature = "local")]
+pub use engine::{check_cpu, probe};
+pub use library::{Pulled, list, remove};
+pub use name::is_model_name;
+pub use pull::{Found, Progress, Sources, Stage, pull, search};
+pub use runner::Runner;
+
+/// The model that set-up recommends.
+pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-4B-GGUF:Q4_K_M";
+/// For a small machine, or when the default cannot be had.
+pub const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+#[cfg(not(feature = "local"))]
+const NO_ENGINE: &str = "this crabtalk was built without the `local` feature and cannot run models";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Embeddings {
+    /// One for each input, in order, each of length 1.
+    pub vectors: Vec<Vec<f32>>,
+    pub tokens: u64,
+}

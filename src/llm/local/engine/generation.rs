@@ -1,0 +1,183 @@
+//! One chat request, from its prompt's tokens to the last event of its answer.
+
+use anyhow::Result;
+use encoding_rs::{Decoder, UTF_8};
+use llama_cpp_2::context::LlamaContext;
+use llama_cpp_2::token::LlamaToken;
+use tokio::sync::mpsc;
+
+use super::model::Model;
+use super::sampler::Sampler;
+use super::{Hold, check_size, too_long};
+use crate::chat::{Event, Fault, Request, StopReason, Usage};
+use crate::llm::local::prompt::{Parser, Stops};
+
+/// An answer that ends in this many tokens of one phrase, over and over, is stuck.
+const LOOP_LENGTH: usize = 384;
+
+/// The events of one step, or what went wrong.
+pub type Update = Result<Vec<Event>, Fault>;
+
+pub struct Generation {
+    /// The prompt and the answer so far.
+    pub tokens: Vec<LlamaToken>,
+    prompt_length: usize,
+    max_tokens: Option<usize>,
+    window: usize,
+    sampler: Sampler,
+    /// Whether the grammar binds the whole answer after any reasoning.
+    forced: bool,
+    thinking_budget: u64,
+    utf8: Decoder,
+    stops: Stops,
+    parser: Parser,
+    usage: Usage,
+    events: Vec<Event>,
+    listener: mpsc::Sender<Update>,
+    _hold: Hold,
+}
+
+impl Generation {
+    /// Does all the work that needs no engine: rendering, tokenizing and compiling the grammar.
+    pub fn prepare(
+        model: &Model,
+        request: &Request,
+        window: usize,
+        hold: Hold,
+    ) -> Result<(Self, mpsc::Receiver<Update>), Fault> {
+        let prompt = model.template.render(request, &model.guard)?;
+        check_size(&prompt.text, window)?;
+        let tokens = model.tokenize_prompt(&prompt.text);
+        if tokens.len() >= window {
+            return Err(too_long(tokens.len(), window));
+        } else if tokens.is_empty() {
+            return Err(Fault::invalid("the prompt is empty"));
+        } else if request.max_tokens == Some(0) {
+            return Err(Fault::invalid("max_tokens must be at least 1"));
+        }
+        let forced = prompt.grammar.as_ref().is_some_and(|grammar| grammar.from_start);
+        let grammar = prompt.grammar.map(|grammar| grammar.compile(|lark| model.compile(lark)));
+        // With a place for every possible step, a slow reader never holds up the batch.
+        let (listener, updates) = mpsc::channel(window + 2);
+        let generation = Self {
+            prompt_length: tokens.len(),
+            tokens,
+            max_tokens: request.max_tokens.map(|most| most as usize),
+            window,
+            sampler: Sampler::new(model, request, grammar.transpose()?)?,
+            forced,
+            thinking_budget: prompt.thinking_budget.map_or(u64::MAX, u64::from),
+            utf8: UTF_8.new_decoder_without_bom_handling(),
+            stops: Stops::new(&request.stop),
+            parser: prompt.parser,
+            usage: Usage::default(),
+            events: Vec::new(),
+            listener,
+            _hold: hold,
+        };
+        Ok((generation, updates))
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.listener.is_closed()
+    }
+
+    /// Notes that the engine has taken the request up, and found `cached` tokens of it in its cache.
+    pub fn start(&mut self, cached: usize) {
+        if self.usage == Usage::default() {
+            self.usage.cache_read = cached as u64;
+            self.usage.input = (self.prompt_length - cached) as u64;
+            let _ = self.listener.try_send(Ok(vec![Event::Usage(self.usage)]));
+        }
+    }
+
+    pub fn fail(&self, fault: Fault) {
+        let _ = self.listener.try_send(Err(fault));
+    }
+
+    /// Adds a token, picked from row `row` of the last step. Returns whether the answer goes on.
+    pub fn advance(&mut self, model: &Model, context: &LlamaContext, row: i32) -> bool {
+        let stop = match self.write_token(model, context, row) {
+            Ok(stop) => stop,
+            Err(error) => {
+                self.fail(Fault::invalid(format!("{error:#}")));
+                return false;
+            }
+        };
+        if let Some(stop) = &stop {
+            self.events.extend(self.parser.push(&self.stops.flush()));
+            self.events.extend(self.parser.finish());
+            self.events.extend([Event::Usage(self.usage), Event::Stop(stop.clone())]);
+        }
+        if !self.events.is_empty() {
+            let _ = self.listener.try_send(Ok(std::mem::take(&mut self.events)));
+        }
+        stop.is_none()
+    }
+
+    fn write_token(
+        &mut self,
+        model: &Model,
+        context: &LlamaContext,
+        row: i32,
+    ) -> Result<Option<StopReason>> {
+        let thought = self.parser.open_thought();
+        if !self.sampler.is_bound() {
+            if let Some(written) = self.parser.call_so_far() {
+                self.sampler.bind(written)?;
+            } else if self.forced && thought.is_none() {
+                self.sampler.bind("")?;
+            }
+        }
+        let token = self.sampler.pick(context, row)?;
+        let ends = model.llama.vocab().is_eog(token);
+        let tokens = match thought {
+            Some(close)
+                if self.usage.reasoning >= self.thinking_budget || (ends && self.forced) =>
+            {
+                model.tokenize(&format!("\n{close}\n\n"))
+            }
+            _ => vec![token],
+        };
+        for token in tokens {
+            if let Some(stop) = self.take(model, token) {
+                return Ok(Some(stop));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, model: &Model, token: LlamaToken) -> Option<StopReason> {
+        self.tokens.push(token);
+        let thinking = self.parser.open_thought().is_some();
+        *(if thinking { &mut self.usage.reasoning } else { &mut self.usage.output }) += 1;
+
+        let ends = model.llama.vocab().is_eog(token);
+        let bytes = if ends { Vec::new() } else { model.piece(token) };
+        let mut text = String::with_capacity(3 * bytes.len() + 8);
+        let _ = self.utf8.decode_to_string(&bytes, &mut text, false);
+        // Stop strings end the answer's text, not its reasoning or a call.
+        let (text, stop) = match thinking || self.parser.is_in_call() || self.forced {
+            true => (self.stops.flush() + &text, None),
+            false => self.stops.push(&text),
+        };
+        self.events.extend(self.parser.push(&text));
+
+        let answer = self.tokens.split_at(self.prompt_length).1;
+        if stop.is_some() {
+            Some(StopReason::StopSequence(stop))
+        } else if ends || self.sampler.is_complete() {
+            Some(if self.parser.has_called() { StopReason::ToolCalls } else { StopReason::EndTurn })
+        } else if self.max_tokens.map_or_else(|| is_stuck(answer), |most| answer.len() >= most) {
+            Some(StopReason::MaxTokens)
+        } else {
+            (self.tokens.len() >= self.window).then_some(StopReason::ContextWindow)
+        }
+    }
+}
+
+fn is_stuck(answer: &[LlamaToken]) -> bool {
+    answer.last_chunk::<LOOP_LENGTH>().is_some_and(|end| {
+        (1..=LOOP_LENGTH / 4).any(|period| end.iter().zip(&end[period..]).all(|(a, b)| a == b))
+    })
+}

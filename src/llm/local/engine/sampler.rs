@@ -1,0 +1,101 @@
+//! Picks each token of an answer, within its grammar where one binds.
+
+use anyhow::{Context, Result, anyhow};
+use llama_cpp_2::context::LlamaContext;
+use llama_cpp_2::sampling::LlamaSampler;
+use llama_cpp_2::token::LlamaToken;
+use llama_cpp_2::token::data::LlamaTokenData;
+use llama_cpp_2::token::data_array::LlamaTokenDataArray;
+use llguidance::Matcher;
+
+use super::model::{Model, summary};
+use crate::chat::{Fault, Request};
+
+/// How many of the answer's last tokens the frequency and presence penalties count.
+const PENALTY_WINDOW: i32 = 1024;
+
+pub struct Sampler {
+    chain: LlamaSampler,
+    grammar: Option<Matcher>,
+    bound: bool,
+}
+
+impl Sampler {
+    pub fn new(model: &Model, request: &Request, grammar: Option<Matcher>) -> Result<Self, Fault> {
+        let setting = |name: &str, value: Option<f64>, default: f64, low: f64, high: f64| {
+            let value = value.unwrap_or(default);
+            let problem = || Fault::invalid(format!("{name} must be from {low} to {high}"));
+            (low..=high).contains(&value).then_some(value as f32).ok_or_else(problem)
+        };
+        let asked = &request.sampling;
+        let temperature = setting("temperature", asked.temperature, 0.7, 0.0, 5.0)?;
+        let top_p = setting("top_p", asked.top_p, 0.95, 0.0, 1.0)?;
+        let min_p = setting("min_p", asked.min_p, 0.05, 0.0, 1.0)?;
+        let frequency = setting("frequency_penalty", asked.frequency_penalty, 0.0, -2.0, 2.0)?;
+        let presence = setting("presence_penalty", asked.presence_penalty, 0.0, -2.0, 2.0)?;
+        let top_k = i32::try_from(asked.top_k.unwrap_or(40)).unwrap_or(0);
+        // llama.cpp takes the largest seed to mean a random one.
+        let seed = asked.seed.map_or(u32::MAX, |seed| seed.rem_euclid(u32::MAX.into()) as u32);
+
+        let vocabulary = model.llama.n_vocab();
+        let mut chain =
+            vec![LlamaSampler::penalties(vocabulary, PENALTY_WINDOW, 1.0, frequency, presence)];
+        if temperature < 1e-3 {
+            chain.push(LlamaSampler::greedy());
+        } else {
+            chain.extend([
+                LlamaSampler::top_k(top_k),
+                LlamaSampler::top_p(top_p, 1),
+                LlamaSampler::min_p(min_p, 1),
+                LlamaSampler::temp(temperature),
+                LlamaSampler::dist(seed),
+            ]);
+        }
+        Ok(Self { chain: LlamaSampler::chain(chain, true), grammar, bound: false })
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.bound
+    }
+
+    /// Whether the grammar has been followed to its end.
+    pub fn is_complete(&self) -> bool {
+        self.bound && self.grammar.as_ref().is_some_and(Matcher::is_stopped)
+    }
+
+    /// Puts the grammar in force, with `written` as its first bytes.
+    pub fn bind(&mut self, written: &str) -> Result<()> {
+        let grammar = self.grammar.as_mut().context("there is no grammar to follow")?;
+        let tokens = grammar.tok_env()?.tok_trie().greedy_tokenize(written.as_bytes());
+        self.bound = true;
+        grammar.consume_tokens(&tokens).map_err(|error| anyhow!(summary(&error)))
+    }
+
+    /// Picks from the logits in row `row` of the last step.
+    pub fn pick(&mut self, context: &LlamaContext, row: i32) -> Result<LlamaToken> {
+        let Some(grammar) = self.grammar.as_mut().filter(|_| self.bound) else {
+            return Ok(self.chain.sample(context, row));
+        };
+        // A model mostly follows the grammar unaided, and checking one token costs far less than
+        // masking all of them. The trial uses a copy so that a refused token leaves no trace.
+        let mut trial = self.chain.clone();
+        let token = trial.sample(context, row);
+        let failed = |error| anyhow!("the schema cannot be followed: {}", summary(&error));
+        if grammar.try_consume_tokens(&[token.0 as u32]).map_err(failed)? == 1 {
+            self.chain = trial;
+            return Ok(token);
+        }
+        let logits = context.get_logits_ith(row);
+        let mut allowed = Vec::new();
+        grammar.compute_mask().map_err(failed)?.iter_set_entries(|id| {
+            let candidate = |logit| LlamaTokenData::new(LlamaToken(id as i32), logit, 0.0);
+            allowed.extend(logits.get(id).copied().map(candidate));
+        });
+        anyhow::ensure!(!allowed.is_empty(), "the schema allows no way to go on");
+        let candidates = LlamaTokenDataArray::new(allowed, false).with_sampler(&mut self.chain);
+        let token = candidates.selected_token().context("no token could be picked")?;
+        self.chain.accept(token);
+        grammar.consume_token(token.0 as u32).map_err(failed)?;
+        Ok(token)
+    }
+}

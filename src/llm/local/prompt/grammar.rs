@@ -1,0 +1,131 @@
+//! The grammar that holds tool calls and JSON answers to their schemas, in llguidance's Lark.
+
+use serde_json::{Value, json};
+
+use super::syntax::CallSyntax;
+use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
+
+/// A model that has lost its way would otherwise repeat a call until its window is full.
+const MOST_CALLS: usize = 16;
+
+pub struct Grammar {
+    /// Whether it binds the whole answer. Otherwise it takes over when the model starts a call.
+    pub from_start: bool,
+    pub allows_calls: bool,
+    syntax: &'static CallSyntax,
+    parallel: bool,
+    tools: Vec<Tool>,
+    answer: Option<Value>,
+}
+
+impl Grammar {
+    /// `None` if the request leaves the model free to write anything.
+    pub fn new(request: &Request, syntax: &'static CallSyntax) -> Result<Option<Self>, Fault> {
+        let required = matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let allowed = request.tools.iter().filter(|tool| match &request.tool_choice {
+            ToolChoice::Auto | ToolChoice::Required => true,
+            ToolChoice::Named(name) => tool.name == *name,
+            ToolChoice::None => false,
+        });
+        let tools: Vec<Tool> =
+            allowed.map(|tool| Tool { strict: tool.strict || required, ..tool.clone() }).collect();
+        if required && tools.is_empty() {
+            return Err(Fault::invalid(
+                "tool_choice asks for a tool that the request does not list",
+            ));
+        }
+        let unwritable = |name: &str| name.is_empty() || name.contains(['"', '[', '\\']);
+        if let Some(tool) = tools.iter().find(|tool| unwritable(&tool.name)) {
+            return Err(Fault::invalid(format!("{:?} cannot be a tool's name", tool.name)));
+        }
+        let answer = match &request.output {
+            OutputFormat::JsonObject if !required => Some(json!({ "type": "object" })),
+            OutputFormat::JsonSchema { schema, .. } if !required => Some(schema.clone()),
+            _ => None,
+        };
+        Ok((answer.is_some() || !tools.is_empty()).then(|| Self {
+            from_start: required || answer.is_some(),
+            allows_calls: !tools.is_empty(),
+            syntax,
+            parallel: request.parallel_tool_calls != Some(false)
+                && !matches!(request.tool_choice, ToolChoice::Named(_)),
+            tools,
+            answer,
+        }))
+    }
+
+    /// Compiles the grammar with `compile`. If that fails, a schema at fault is named, unless it
+    /// belongs to a tool that is neither strict nor required: that one may take any object.
+    pub fn compile<T>(mut self, compile: impl Fn(String) -> Result<T, String>) -> Result<T, Fault> {
+        if let Ok(compiled) = compile(self.lark()) {
+            return Ok(compiled);
+        }
+        let refuse = |what: &str, why| Fault::invalid(format!("{what} cannot be enforced: {why}"));
+        for tool in &mut self.tools {
+            match compile(format!("start: {}", arguments(&tool.parameters))) {
+                Ok(_) => {}
+                Err(_) if !tool.strict => tool.parameters = json!({ "additionalProperties": true }),
+                Err(why) => return Err(refuse(&format!("the schema of tool {}", tool.name), why)),
+            }
+        }
+        compile(self.lark()).map_err(|why| refuse("the response format", why))
+    }
+
+    fn lark(&self) -> String {
+        let CallSyntax { open, middle, close, next, end, .. } = self.syntax;
+        let mut starts = Vec::new();
+        let mut rules = String::new();
+        if self.allows_calls {
+            let more = match next {
+                Some(next) if self.parallel => {
+                    format!("({} call)~0..{}", quote(next), MOST_CALLS - 1)
+                }
+                _ => String::new(),
+            };
+            starts.push(format!("{} call {more} {}", quote(open), quote(end)));
+            let names: Vec<String> = (0..self.tools.len()).map(|n| format!("tool_{n}")).collect();
+            rules += &format!("call: ({}) {}\n", names.join(" | "), quote(close));
+            for (rule, tool) in names.iter().zip(&self.tools) {
+                let head = quote(&format!("{}{middle}", tool.name));
+                rules += &format!("{rule}: {head} {rule}_arguments\n");
+                rules += &format!("{rule}_arguments: {}\n", arguments(&tool.parameters));
+            }
+        }
+        if let Some(schema) = &self.answer {
+            starts.push("answer".into());
+            rules += &format!("answer: {}\n", json_rule(schema.clone()));
+        }
+        format!("start: {}\n{rules}", starts.join(" | "))
+    }
+}
+
+fn quote(text: &str) -> String {
+    if text.is_empty() { String::new() } else { Value::from(text).to_string() }
+}
+
+/// Arguments are an object, and where the schema lists properties, a model invents no others.
+fn arguments(schema: &Value) -> String {
+    let mut schema = schema.as_object().cloned().unwrap_or_default();
+    schema.insert("type".into(), "object".into());
+    let composed = ["allOf", "anyOf", "oneOf", "$ref"].iter().any(|key| schema.contains_key(*key));
+    if schema.contains_key("properties") && !composed {
+        schema.entry("additionalProperties").or_insert(false.into());
+    }
+    json_rule(schema.into())
+}
+
+fn json_rule(schema: Value) -> String {
+    let mut schema = match schema {
+        Value::Object(fields) => Value::Object(fields),
+        other => json!({ "allOf": [other] }),
+    };
+    // Unbounded white space is a trap that small models never leave.
+    schema["x-guidance"] = json!({
+        "whitespace_flexible": false,
+        "item_separator": r",( |\n[ \t]{0,16})?",
+        "key_separator": ": ?",
+        "lenient": true,
+        "coerce_one_of": true,
+    });
+    format!("%json {schema}")
+}

@@ -1,0 +1,19 @@
+//! The text that a model reads and writes: a request rendered with its chat template, the grammar
+//! that holds its answer, and the parser that turns the answer into events. It needs no weights.
+
+mod builtin;
+mod grammar;
+mod guard;
+mod history;
+mod parser;
+mod stop;
+mod syntax;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub use grammar::Grammar;
+pub use guard::{BREAK, Guard};
+pub use parser::Parser;
+pub use stop::Stops;
+pub use template::Template;

@@ -1,0 +1,261 @@
+//! Renders a request with the model's own Jinja template.
+
+use std::io;
+
+use anyhow::Context;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, Error, ErrorKind};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::history::{self, Call, Turn};
+use super::syntax::{BUILT_IN, CallSyntax, ThinkSyntax};
+use super::{Grammar, Guard, Parser, builtin};
+use crate::chat::{Effort, Fault, OutputFormat, Reasoning, Request, ToolChoice};
+
+/// For a model that comes without a template.
+const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
+                      {% endfor %}<|im_start|>assistant\n{{ '' }}";
+
+/// A template is a program from a downloaded file, so it may take this many steps and no more.
+const FUEL: u64 = 50_000_000;
+
+pub struct Template {
+    jinja: Environment<'static>,
+    /// `None` where the built-in tool format stands in.
+    calls: Option<&'static CallSyntax>,
+    thinking: Option<&'static ThinkSyntax>,
+    takes_system: bool,
+}
+
+/// What a model is to read, and how to hold and read its answer.
+pub struct Prompt {
+    pub text: String,
+    pub parser: Parser,
+    pub grammar: Option<Grammar>,
+    /// The most tokens that reasoning may take.
+    pub thinking_budget: Option<u32>,
+}
+
+impl Template {
+    pub fn new(source: Option<&str>, bos: &str, eos: &str) -> anyhow::Result<Self> {
+        let source = source.unwrap_or(CHATML);
+        let mut jinja = environment()?;
+        jinja.add_global("bos_token", bos.to_owned());
+        jinja.add_global("eos_token", eos.to_owned());
+        jinja
+            .add_template_owned("chat", without_training_tags(source))
+            .context("its chat template is not valid Jinja")?;
+        let thinking = ThinkSyntax::recognise(source);
+        let mut template = Self { jinja, calls: None, thinking, takes_system: false };
+        template.takes_system = template.probe_system();
+        template.calls = template.probe_calls();
+        Ok(template)
+    }
+
+    fn probe_system(&self) -> bool {
+        let turns = [Turn::new("system", "SYSTEM_PROBE"), Turn::new("user", "Hi")];
+        self.run(&turns, &[], None).is_ok_and(|text| text.contains("SYSTEM_PROBE"))
+    }
+
+    /// What a template writes for a past call is what its model was trained to write.
+    fn probe_calls(&self) -> Option<&'static CallSyntax> {
+        let call =
+            Call { id: "123456789".into(), name: "probe".into(), arguments: json!({"a": 1}) };
+        let turns = [
+            Turn::new("user", "Hi"),
+            Turn { calls: vec![call.clone()], ..Turn::new("assistant", "") },
+            Turn { answers: Some(call), ..Turn::new("tool", "Done") },
+        ];
+        let properties = json!({ "a": { "type": "integer", "description": "A" } });
+        let parameters = json!({ "type": "object", "properties": properties, "required": ["a"] });
+        let text = self.run(&turns, &[tool("probe", "TOOL_PROBE", &parameters)], None).ok()?;
+        CallSyntax::recognise(&text, "probe").filter(|_| text.contains("TOOL_PROBE"))
+    }
+
+    /// Whether a control token's text is part of a call or of the marks around reasoning.
+    pub fn is_marker(&self, token: &str) -> bool {
+        let calls = self.calls.unwrap_or(&BUILT_IN);
+        let thinking = self.thinking.iter().flat_map(|syntax| [syntax.open, syntax.close]);
+        let mut marks = [calls.open, calls.middle, calls.close].into_iter().chain(thinking);
+        !token.is_empty() && marks.any(|mark| mark.contains(token))
+    }
+
+    pub fn render(&self, request: &Request, guard: &Guard) -> Result<Prompt, Fault> {
+        let syntax = self.calls.unwrap_or(&BUILT_IN);
+        let grammar = Grammar::new(request, syntax)?;
+        let forced = grammar.as_ref().is_some_and(|grammar| grammar.from_start);
+        let mut turns = history::turns(&request.messages, guard)?;
+        // A last message of the assistant's is the start of the answer.
+        let begun = turns.pop_if(|turn| turn.role == "assistant" && turn.calls.is_empty());
+        let begun = begun.map(|turn| turn.text).filter(|text| !text.is_empty() && !forced);
+        if turns.is_empty() {
+            return Err(Fault::invalid("the request has no message to answer"));
+        }
+        let think = match request.reasoning {
+            _ if begun.is_some() => Some(false),
+            Some(reasoning) => Some(reasoning != Reasoning::Off),
+            None => forced.then_some(false),
+        };
+
+        let mut text = self.conversation(request, turns, guard, think).map_err(|error| {
+            Fault::invalid(format!("the model's chat template refuses the request: {error}"))
+        })?;
+        let mut thinking = false;
+        if let Some(marks) = self.thinking {
+            thinking = text.trim_end().ends_with(marks.open);
+            let closed = text.trim_end().ends_with(marks.close);
+            if thinking && think == Some(false) {
+                text.extend(["\n", marks.close, "\n\n"]);
+                thinking = false;
+            } else if !thinking && !closed && forced && think == Some(true) {
+                // The grammar leaves no room for the model to open its reasoning itself.
+                text.extend([marks.open, "\n"]);
+                thinking = true;
+            }
+        }
+        text.extend(begun.as_deref());
+
+        let calls = grammar.as_ref().is_some_and(|grammar| grammar.allows_calls).then_some(syntax);
+        let parser = Parser::new(calls, self.thinking)
+            .anchored(forced)
+            .thinking(thinking)
+            .continuing(begun.is_some());
+        Ok(Prompt { text, parser, grammar, thinking_budget: request.reasoning.and_then(budget) })
+    }
+
+    fn conversation(
+        &self,
+        request: &Request,
+        mut turns: Vec<Turn>,
+        guard: &Guard,
+        think: Option<bool>,
+    ) -> Result<String, Error> {
+        let offered = request.tools.iter().filter(|_| request.tool_choice != ToolChoice::None);
+        let mut tools: Vec<Value> = offered
+            .map(|offered| {
+                guard.json(&tool(&offered.name, &offered.description, &offered.parameters))
+            })
+            .collect();
+        match &request.output {
+            OutputFormat::Text => {}
+            OutputFormat::JsonObject => turns = history::instruct(turns, "Answer in JSON.".into()),
+            OutputFormat::JsonSchema { schema, .. } => {
+                let schema = guard.json(schema);
+                turns = history::instruct(turns, format!("Answer in JSON that fits {schema}"));
+            }
+        }
+        match self.calls {
+            Some(syntax) if syntax.next.is_none() => turns = history::one_call_a_turn(turns),
+            Some(_) => {}
+            None => {
+                turns = history::spell_out_calls(turns);
+                if !tools.is_empty() {
+                    turns = history::instruct(turns, builtin::instructions(&tools));
+                    tools.clear();
+                }
+            }
+        }
+        if !self.takes_system {
+            turns = history::without_system(turns);
+        }
+        self.run(&turns, &tools, think)
+            .or_else(|_| self.run(&history::answer_every_result(turns), &tools, think))
+    }
+
+    fn run(&self, turns: &[Turn], tools: &[Value], think: Option<bool>) -> Result<String, Error> {
+        let messages: Value = turns.iter().map(Turn::to_json).collect();
+        let mut context = json!({ "messages": messages, "add_generation_prompt": true });
+        if !tools.is_empty() {
+            context["tools"] = tools.into();
+        }
+        if let Some(think) = think {
+            context["enable_thinking"] = think.into();
+        }
+        self.jinja.get_template("chat")?.render(Serde(context))
+    }
+}
+
+fn tool(name: &str, description: &str, parameters: &Value) -> Value {
+    let function = json!({ "name": name, "description": description, "parameters": parameters });
+    json!({ "type": "function", "function": function })
+}
+
+fn budget(reasoning: Reasoning) -> Option<u32> {
+    match reasoning {
+        Reasoning::Off => Some(0),
+        Reasoning::Budget(tokens) => Some(tokens),
+        Reasoning::Effort(Effort::Minimal) => Some(128),
+        Reasoning::Effort(Effort::Low) => Some(1024),
+        Reasoning::Effort(Effort::Medium) => Some(4096),
+        Reasoning::Effort(Effort::High | Effort::Max) | Reasoning::Adaptive => None,
+    }
+}
+
+/// Jinja as the `transformers` library sets it up, which is what templates are written for.
+fn environment() -> Result<Environment<'static>, Error> {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_fuel(Some(FUEL));
+    jinja.set_debug(false);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_function("raise_exception", |message: String| {
+        Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
+    });
+    jinja.add_function("strftime_now", |format: &str| {
+        jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).unwrap_or_default()
+    });
+    jinja.add_filter("tojson", |value: &minijinja::Value, options: Kwargs| {
+        Ok::<_, Error>(python_json(value, options.get("indent")?))
+    });
+    Ok(jinja)
+}
+
+/// `{% generation %}` marks the assistant's text for training and renders nothing.
+fn without_training_tags(source: &str) -> String {
+    [(" generation ", " if true "), (" endgeneration ", " endif ")].iter().fold(
+        source.to_owned(),
+        |source, (tag, inert)| {
+            let source = source.replace(&format!("{{%{tag}"), &format!("{{%{inert}"));
+            source.replace(&format!("{{%-{tag}"), &format!("{{%-{inert}"))
+        },
+    )
+}
+
+/// JSON spaced as Python writes it, since models are trained on that.
+pub fn python_json(value: &impl Serialize, indent: Option<usize>) -> String {
+    use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+
+    struct Spaced;
+    impl Formatter for Spaced {
+        fn begin_array_value<W: ?Sized + io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> io::Result<()> {
+            out.write_all(if first { b"" } else { b", " })
+        }
+        fn begin_object_key<W: ?Sized + io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> io::Result<()> {
+            self.begin_array_value(out, first)
+        }
+        fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+            out.write_all(b": ")
+        }
+    }
+
+    let mut out = Vec::new();
+    let written = match indent {
+        None => value.serialize(&mut Serializer::with_formatter(&mut out, Spaced)),
+        Some(width) => {
+            let indent = vec![b' '; width.min(16)];
+            let formatter = PrettyFormatter::with_indent(&indent);
+            value.serialize(&mut Serializer::with_formatter(&mut out, formatter))
+        }
+    };
+    written.ok().and_then(|()| String::from_utf8(out).ok()).unwrap_or_else(|| "null".into())
+}

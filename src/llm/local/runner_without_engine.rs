@@ -1,0 +1,35 @@
+//! The runner of a build without the `local` feature, which serves no model and says why.
+
+use super::{Embeddings, NO_ENGINE};
+use crate::chat::{EventStream, Fault, FaultKind, Request};
+use crate::config::{Config, Provider};
+use crate::paths::Home;
+
+#[derive(Clone)]
+pub struct Runner;
+
+impl Runner {
+    pub fn new(_: &Home, _: &Config) -> Self {
+        Self
+    }
+
+    pub fn reload(&self, _: &Config) {}
+
+    pub fn models(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    pub async fn chat(&self, _: &Provider, _: Request) -> Result<EventStream, Fault> {
+        Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub async fn embed(&self, _: &Provider, _: &str, _: Vec<String>) -> Result<Embeddings, Fault> {
+        Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub async fn context_window(&self, _: &Provider, _: &str) -> Option<u32> {
+        None
+    }
+
+    pub async fn shutdown(&self) {}
+}
