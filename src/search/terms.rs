@@ -1,0 +1,143 @@
+//! Turns text in any script into search terms.
+
+use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+use unicode_segmentation::UnicodeSegmentation;
+
+/// Sorted, for binary search.
+const STOP_WORDS: &[&str] = &[
+    "a", "about", "am", "an", "and", "any", "are", "as", "at", "be", "been", "but", "by", "can",
+    "could", "did", "do", "does", "for", "from", "had", "has", "have", "he", "her", "his", "how",
+    "i", "if", "in", "into", "is", "it", "its", "ll", "me", "my", "no", "not", "of", "on", "or",
+    "our", "please", "re", "s", "she", "should", "so", "t", "than", "that", "the", "their", "them",
+    "then", "there", "these", "they", "this", "to", "us", "ve", "was", "we", "were", "what",
+    "when", "where", "which", "who", "why", "with", "would", "you", "your",
+];
+const STOP_IDEOGRAPHS: &str =
+    "的了是我你他她它们在吗呢吧啊和也就都这那不有个一什么이가은는을를에의다";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Separator,
+    /// Of a script that puts spaces between words.
+    Letter,
+    /// Of a script that does not, or that glues particles to its words.
+    Unspaced,
+}
+
+/// The terms of `text`, in order and with repeats.
+pub fn terms(text: &str) -> Vec<String> {
+    let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { fold(text) };
+    let mut terms = Vec::new();
+    let mut runs = chars.chunk_by(|&a, &b| class(a) == class(b)).peekable();
+    while let Some(run) = runs.next() {
+        match run.first().map_or(Class::Separator, |&c| class(c)) {
+            Class::Separator => {}
+            Class::Unspaced => push_grams(&String::from_iter(run), &mut terms),
+            Class::Letter => {
+                let mut word = String::from_iter(run);
+                // `C`, `C++` and `C#` are three words.
+                match runs.peek() {
+                    Some(['+', '+', ..]) if run.len() == 1 => word += "++",
+                    Some(['#', ..]) if run.len() == 1 => word += "#",
+                    _ => {}
+                }
+                push_word(&word, &mut terms);
+                let humps = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
+                for hump in humps.filter(|hump| hump.len() < run.len()) {
+                    push_word(&String::from_iter(hump), &mut terms);
+                }
+            }
+        }
+    }
+    terms
+}
+
+/// Evens out compatibility forms, and drops the marks that people leave out when they type:
+/// accents, Hebrew and Arabic vowels, and invisible hyphens.
+fn fold(text: &str) -> Vec<char> {
+    let optional = |c: &char| {
+        matches!(c, '\u{300}'..='\u{305}' | '\u{307}'..='\u{36f}' | '\u{5b0}'..='\u{5bd}'
+            | '\u{64b}'..='\u{652}' | '\u{ad}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}')
+    };
+    text.nfkd().filter(|c| !optional(c)).nfc().collect()
+}
+
+fn class(c: char) -> Class {
+    if !c.is_alphanumeric() && (c.is_ascii() || !is_combining_mark(c)) {
+        return Class::Separator;
+    }
+    // Thai, Lao and Tibetan; Myanmar; Khmer; kana.
+    let unspaced = matches!(c, '\u{e00}'..='\u{fff}' | '\u{1000}'..='\u{109f}'
+        | '\u{1780}'..='\u{17ff}' | '\u{3005}'..='\u{30ff}');
+    if unspaced || stands_alone(c) { Class::Unspaced } else { Class::Letter }
+}
+
+/// Whether one character can be a word: a Han ideograph or a Hangul syllable.
+fn stands_alone(c: char) -> bool {
+    matches!(c, '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{323af}')
+}
+
+fn push_word(word: &str, terms: &mut Vec<String>) {
+    let lower = word.to_lowercase().replace('ß', "ss");
+    let is_acronym = word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    if !is_acronym && STOP_WORDS.binary_search(&lower.as_str()).is_ok() {
+        return;
+    }
+    let language = match lower.chars().next() {
+        Some('\u{370}'..='\u{3ff}') => Algorithm::Greek,
+        Some('\u{400}'..='\u{4ff}') => Algorithm::Russian,
+        Some('\u{600}'..='\u{6ff}') => Algorithm::Arabic,
+        _ => Algorithm::English,
+    };
+    terms.push(Stemmer::create(language).stem(&lower).into_owned());
+}
+
+/// Overlapping pairs stand in for words where nothing shows where a word ends.
+fn push_grams(run: &str, terms: &mut Vec<String>) {
+    let signs: Vec<&str> = run.graphemes(true).collect();
+    let singles = signs.iter().filter(|sign| signs.len() == 1 || sign.starts_with(stands_alone));
+    terms.extend(singles.filter(|sign| !STOP_IDEOGRAPHS.contains(**sign)).map(|s| s.to_string()));
+    terms.extend(signs.windows(2).map(<[&str]>::concat));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_shares_all_its_terms_with_the_text_that_it_should_find() {
+        for (text, query) in [
+            ("The user deploys on Fridays", "deploying friday"),
+            ("我周末喜欢喝乌龙茶", "乌龙茶"),
+            ("我周末喜欢喝乌龙茶", "茶"),
+            ("用Rust写的", "rust"),
+            ("毎朝コーヒーを飲みます", "ｺｰﾋｰ"),
+            ("주말에는 커피를 마셔요", "커피"),
+            ("ฉันชอบดื่มกาแฟทุกเช้า", "กาแฟ"),
+            ("मुझे हिन्दी पसंद है", "हिन्दी"),
+            ("Я люблю зелёные яблоки", "ЯБЛОКО"),
+            ("أحب القَهوة", "قهوة"),
+            ("Ο καφές είναι έτοιμος", "ΚΑΦΕΣ"),
+            ("Cafe\u{301} in der Straße", "CAFÉ strasse"),
+            ("calendar.updateEvent", "update events"),
+            ("Call the IT desk", "IT"),
+        ] {
+            let (held, asked) = (terms(text), terms(query));
+            let found = !asked.is_empty() && asked.iter().all(|term| held.contains(term));
+            assert!(found, "{asked:?} is not within {held:?}");
+        }
+    }
+
+    #[test]
+    fn language_names_stay_apart() {
+        assert_eq!(terms("C, C++ and C#."), ["c", "c++", "c#"]);
+    }
+
+    #[test]
+    fn filler_words_are_dropped() {
+        assert!(STOP_WORDS.is_sorted());
+        assert_eq!(terms("What is it that you do?"), [""; 0]);
+    }
+}
