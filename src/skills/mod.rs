@@ -1,1 +1,97 @@
-//! The skills module.
+//! Skills: folders of instructions that an agent loads when a task calls for them.
+//!
+//! Nothing is cached. The folders are read when a skill is asked for and at no other time, so a
+//! new skill works at once and an ordinary turn costs nothing.
+
+mod discovery;
+mod library;
+mod skill;
+
+use std::path::Path;
+
+use anyhow::Result;
+use tokio::task::spawn_blocking;
+
+use crate::config::{Agent, Config};
+use crate::paths::Home;
+pub use library::Library;
+pub use skill::{Listed, Origin, command_form};
+
+#[derive(Clone)]
+pub struct Skills {
+    home: Home,
+}
+
+/// A skill made ready for the model.
+#[derive(Debug)]
+pub struct Expansion {
+    pub text: String,
+    pub allowed_tools: Vec<String>,
+}
+
+impl Skills {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone() }
+    }
+
+    /// Every skill by name, with those that are disabled or cannot be loaded.
+    pub async fn list(&self, config: &Config) -> Vec<Listed> {
+        self.library(config, []).await.into_list()
+    }
+
+    /// The skills as they are for an agent that is bound by the scopes of all of `agents`.
+    pub async fn library<'a>(
+        &self,
+        config: &Config,
+        agents: impl IntoIterator<Item = &'a Agent>,
+    ) -> Library {
+        let scopes: Vec<_> = agents.into_iter().map(|agent| agent.skills.clone()).collect();
+        let roots = discovery::roots(&self.home, config);
+        let disabled = config.disabled.skills.clone();
+        let skills = spawn_blocking(move || discovery::scan(&roots, &disabled)).await;
+        Library::new(skills.unwrap_or_default(), &scopes)
+    }
+
+    /// Rewrites `/name rest` into `rest` followed by the skill. A message that names no skill is
+    /// left alone; one that names a skill which the agent may not use is an error.
+    pub async fn expand(
+        &self,
+        config: &Config,
+        agent: &Agent,
+        message: &str,
+    ) -> Result<Option<Expansion>> {
+        let Some((name, rest)) = slash_command(message) else { return Ok(None) };
+        let library = self.library(config, [agent]).await;
+        let (name, rest) = (name.to_owned(), rest.to_owned());
+        spawn_blocking(move || {
+            let skill = match library.get(&name)? {
+                // In `/etc is full`, nobody has mistyped a skill.
+                None if !Path::new("/").join(&name).exists() => library.guess(&name)?,
+                exact => exact,
+            };
+            Ok(skill.map(|skill| skill.expand(&rest)))
+        })
+        .await?
+    }
+}
+
+/// The name and the rest of `/name rest`. A path such as `/var/log` is not a command.
+fn slash_command(message: &str) -> Option<(&str, &str)> {
+    let command = message.trim_start().strip_prefix('/')?;
+    let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+    (name.starts_with(char::is_alphanumeric) && !name.contains('/')).then(|| (name, rest.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leading_slash_and_word_is_a_command() {
+        assert_eq!(slash_command(" /review\nthis file "), Some(("review", "this file")));
+        assert_eq!(slash_command("/翻译"), Some(("翻译", "")));
+        for message in ["see /review", "/var/log is full", "// a comment", "/", "/ 2"] {
+            assert_eq!(slash_command(message), None, "{message}");
+        }
+    }
+}

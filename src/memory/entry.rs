@@ -1,0 +1,88 @@
+//! One memory and the file that holds it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use crate::frontmatter::{self, Document};
+use crate::paths;
+use crate::search::excerpt;
+
+const NAME_BYTES: usize = 200;
+const DESCRIPTION_BYTES: usize = 1_000;
+/// The most that is saved in one entry, and that is indexed of a longer one written by hand.
+const CONTENT_BYTES: usize = 256_000;
+/// Leaves room for a counter and the extension within any file system's limit on a name.
+const STEM_BYTES: usize = 120;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Entry {
+    pub name: String,
+    pub description: String,
+    pub content: String,
+    /// Empty until the entry is saved.
+    pub path: PathBuf,
+}
+
+impl Entry {
+    pub(super) fn new(name: &str, description: &str, content: &str) -> Result<Self> {
+        let name = name.trim();
+        ensure!(!name.is_empty(), "a memory needs a name");
+        ensure!(!name.contains(char::is_control), "the name of a memory must be one line of text");
+        let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+        ensure!(!description.is_empty() || !content.trim().is_empty(), "`{name}` has no content");
+        for (part, length, limit) in [
+            ("name", name.len(), NAME_BYTES),
+            ("description", description.len(), DESCRIPTION_BYTES),
+            ("content", content.len(), CONTENT_BYTES),
+        ] {
+            ensure!(length <= limit, "the {part} is {length} bytes and the limit is {limit}");
+        }
+        Ok(Self { name: name.into(), description, content: content.into(), path: PathBuf::new() })
+    }
+
+    /// A file without a header is an entry too, named after the file.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = paths::read_text(path)?;
+        let document = Document::parse(&text).ok();
+        let field = |key| document.as_ref()?.text(key);
+        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self {
+            name: field("name").unwrap_or_else(stem),
+            description: field("description").unwrap_or_default(),
+            content: document.as_ref().map_or(text.trim(), |document| document.body).to_owned(),
+            path: path.to_owned(),
+        })
+    }
+
+    pub(super) fn file_text(&self) -> String {
+        frontmatter::render(
+            &[("name", &self.name), ("description", &self.description)],
+            &self.content,
+        )
+    }
+
+    /// File names for this entry in order of preference, since `C++` and `C#` share a slug.
+    pub(super) fn file_names(&self) -> impl Iterator<Item = String> {
+        let mut stem = paths::slug(&self.name).to_lowercase();
+        stem.truncate(stem.floor_char_boundary(STEM_BYTES));
+        if stem.is_empty() {
+            stem += "entry";
+        }
+        (1..).map(move |n| if n == 1 { format!("{stem}.md") } else { format!("{stem}-{n}.md") })
+    }
+
+    /// The name and the description count twice.
+    pub(super) fn search_text(&self) -> String {
+        let heading = format!("{}\n{}\n", self.name, self.description);
+        heading.repeat(2) + &excerpt(&self.content, CONTENT_BYTES)
+    }
+
+    /// The entry as the model reads it, with at most `bytes` of its content.
+    pub fn quote(&self, bytes: usize) -> String {
+        let description = excerpt(&self.description, DESCRIPTION_BYTES);
+        let parts = [format!("## {}", self.name), description, excerpt(&self.content, bytes)];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+}

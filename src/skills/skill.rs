@@ -1,0 +1,171 @@
+//! One skill: its `SKILL.md`, and the files that come with it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Serialize, Serializer};
+
+use super::Expansion;
+use crate::frontmatter::Document;
+use crate::paths;
+
+pub(super) const MANIFEST: &str = "SKILL.md";
+const FILE_BYTES: u64 = 1 << 20;
+/// How many of a skill's own files are named when it is loaded.
+const NAMED_FILES: usize = 30;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Listed {
+    pub name: String,
+    pub description: String,
+    pub source: Origin,
+    /// Of the `SKILL.md`.
+    pub path: PathBuf,
+    /// False if `[disabled]` names it.
+    pub enabled: bool,
+    /// Why it cannot be loaded.
+    pub problem: Option<String>,
+    pub allowed_tools: Vec<String>,
+    pub license: Option<String>,
+    pub compatibility: Option<String>,
+    #[serde(skip)]
+    pub body: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Local,
+    /// An installed package, as `scope/name`.
+    Package(String),
+    /// The skills folder of another tool: `claude`, `codex` or `openclaw`.
+    External(&'static str),
+}
+
+impl Listed {
+    /// Never fails: a skill that cannot be loaded is listed under its folder's name, with the reason.
+    pub(super) fn read(path: PathBuf, source: Origin) -> Self {
+        let folder_name = path.parent().and_then(Path::file_name).unwrap_or_default();
+        let mut skill = Self {
+            name: folder_name.to_string_lossy().into_owned(),
+            description: String::new(),
+            source,
+            path,
+            enabled: true,
+            problem: None,
+            allowed_tools: Vec::new(),
+            license: None,
+            compatibility: None,
+            body: String::new(),
+        };
+        skill.problem = skill.load().err().map(|error| format!("{error:#}"));
+        skill
+    }
+
+    fn load(&mut self) -> Result<()> {
+        let text = read_bounded(&self.path)?;
+        let document = Document::parse(&text)?;
+        if let Some(name) = document.text("name") {
+            self.name = name;
+        }
+        self.description = document.text("description").unwrap_or_default();
+        self.allowed_tools = document.list("allowed-tools");
+        self.license = document.text("license");
+        self.compatibility = document.text("compatibility");
+        self.body = document.body.to_owned();
+        ensure!(!self.body.is_empty() || !self.description.is_empty(), "it has no instructions");
+        Ok(())
+    }
+
+    /// Whether `name` means this skill. `/code-review` reaches a skill named `Code Review`.
+    pub fn is_named(&self, name: &str) -> bool {
+        command_form(&self.name) == command_form(name)
+    }
+
+    /// Whether an entry of an agent's `skills`, or of `[disabled]`, takes this skill in.
+    pub fn is_covered_by(&self, entry: &str) -> bool {
+        self.is_named(entry) || matches!(&self.source, Origin::Package(package) if package == entry)
+    }
+
+    /// The user's `request`, then the instructions. Blocks, to list the skill's files.
+    pub fn expand(&self, request: &str) -> Expansion {
+        let folder = self.folder().to_string_lossy();
+        let mut body = self.body.replace("{baseDir}", &folder).replace("$ARGUMENTS", request);
+        if let Some(needs) = &self.compatibility {
+            body += &format!("\n\nCompatibility: {needs}");
+        }
+        let files = self.files();
+        if !files.is_empty() {
+            let files = files.join(", ");
+            body += &format!(
+                "\n\nThis skill's files are in {folder}; skill(name, file) reads one: {files}"
+            );
+        }
+        let name = self.name.replace('"', "&quot;");
+        let text = format!("{request}\n\n<skill name=\"{name}\">\n{body}\n</skill>");
+        Expansion { text: text.trim_start().to_owned(), allowed_tools: self.allowed_tools.clone() }
+    }
+
+    /// The text of a file in the skill's folder. Neither `..` nor a link leads out of it. Blocks.
+    pub fn read_file(&self, file: &str) -> Result<String> {
+        let name = &self.name;
+        let folder = self.folder().canonicalize()?;
+        let path = folder.join(file).canonicalize().ok().filter(|path| path.starts_with(&folder));
+        let path =
+            path.with_context(|| format!("the folder of the skill `{name}` has no `{file}`"))?;
+        read_bounded(&path).with_context(|| format!("cannot read `{file}` of the skill `{name}`"))
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    fn files(&self) -> Vec<String> {
+        ignore::WalkBuilder::new(self.folder())
+            .standard_filters(false)
+            .hidden(true)
+            .max_depth(Some(3))
+            .filter_entry(|entry| entry.file_name() != "node_modules")
+            .sort_by_file_name(Ord::cmp)
+            .build()
+            .flatten()
+            .filter(|entry| {
+                entry.path().is_file() && !entry.file_name().eq_ignore_ascii_case(MANIFEST)
+            })
+            .filter_map(|entry| {
+                Some(entry.path().strip_prefix(self.folder()).ok()?.to_str()?.to_owned())
+            })
+            .take(NAMED_FILES)
+            .collect()
+    }
+}
+
+/// A name as it is typed after a slash.
+pub fn command_form(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '_'], "-")
+}
+
+fn read_bounded(path: &Path) -> Result<String> {
+    let metadata = path.metadata()?;
+    ensure!(metadata.is_file(), "it is not a file");
+    ensure!(metadata.len() <= FILE_BYTES, "it is larger than the limit of 1 MiB");
+    let text = paths::read_text(path)?;
+    ensure!(!text.contains('\0'), "it is not text");
+    Ok(text)
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Local => "local",
+            Self::Package(package) => package,
+            Self::External(tool) => tool,
+        })
+    }
+}
+
+impl Serialize for Origin {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
