@@ -1,1 +1,126 @@
-//! The mcp module.
+//! MCP servers: which ones should run, and the tools that they offer.
+//!
+//! Each server has a task that keeps it connected and publishes what it knows. Everything here only
+//! reads what was published, so a slow or dead server holds up nothing else.
+
+mod connection;
+mod known;
+mod login;
+mod oauth;
+mod process;
+mod remote;
+mod reply;
+mod server;
+mod spec;
+mod supervisor;
+mod tool;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use tokio_util::task::TaskTracker;
+
+use crate::config::Config;
+use crate::paths::Home;
+pub use login::Login;
+pub use oauth::log_out;
+pub use reply::Reply;
+pub use server::{Server, State, Status};
+use spec::Spec;
+pub use tool::RemoteTool;
+
+#[derive(Clone)]
+pub struct Mcp {
+    home: Home,
+    roster: Arc<Mutex<Roster>>,
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct Roster {
+    /// `None` before the first `apply` and after `shutdown`.
+    config: Option<Arc<Config>>,
+    /// The services that have announced a port, as last seen.
+    services: Vec<Spec>,
+    servers: BTreeMap<String, Arc<Server>>,
+}
+
+impl Mcp {
+    /// Starts nothing.
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone(), roster: Arc::default(), tasks: TaskTracker::new() }
+    }
+
+    /// Starts and stops servers to match `config`, without waiting for any. One that is unchanged
+    /// and up is left alone; one that is down gets a fresh start.
+    pub fn apply(&self, config: Arc<Config>) {
+        let mut roster = self.roster.lock();
+        roster.config = Some(config);
+        self.reconcile(&mut roster, |server| !server.is_down());
+        drop(roster);
+        let mcp = self.clone();
+        self.tasks.spawn(async move { mcp.discover().await });
+    }
+
+    /// Picks up the services that have written or removed a `run/<name>.port` since the last look.
+    pub async fn discover(&self) {
+        let home = self.home.clone();
+        let services = spawn_blocking(move || spec::services(&home)).await.unwrap_or_default();
+        let mut roster = self.roster.lock();
+        if roster.services != services {
+            roster.services = services;
+            self.reconcile(&mut roster, |_| true);
+        }
+    }
+
+    fn reconcile(&self, roster: &mut Roster, may_stay: impl Fn(&Server) -> bool) {
+        let Some(config) = &roster.config else { return };
+        let mut old = std::mem::take(&mut roster.servers);
+        for spec in spec::wanted(&self.home, config, &roster.services) {
+            let name = spec.name().to_owned();
+            let server = match old.remove(&name) {
+                Some(server) if *server.spec == spec && may_stay(&server) => server,
+                replaced => Server::start(&self.home, spec, replaced.as_deref(), &self.tasks),
+            };
+            roster.servers.insert(name, server);
+        }
+        old.values().for_each(|server| server.stop());
+    }
+
+    /// The enabled servers, by name.
+    pub fn servers(&self) -> Vec<Arc<Server>> {
+        self.roster.lock().servers.values().cloned().collect()
+    }
+
+    /// The state of each enabled server and discovered service, by name.
+    pub fn statuses(&self) -> Vec<Status> {
+        self.servers().iter().map(|server| server.status()).collect()
+    }
+
+    /// Returns when every server's processes are gone.
+    pub async fn shutdown(&self) {
+        let roster = std::mem::take(&mut *self.roster.lock());
+        roster.servers.values().for_each(|server| server.stop());
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// Connects once to each enabled server and discovered service, lists its tools and stops it again.
+pub async fn check(home: &Home, config: &Config) -> Vec<Status> {
+    let run = home.clone();
+    let services = spawn_blocking(move || spec::services(&run)).await.unwrap_or_default();
+    let specs = spec::wanted(home, config, &services);
+    join_all(specs.into_iter().map(|spec| supervisor::try_once(home, spec))).await
+}
+
+/// A server's name as part of a file name. Distinct names stay distinct and none is a path.
+fn file_name(server: &str) -> String {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    format!("{}.json", utf8_percent_encode(server, ESCAPED))
+}

@@ -1,0 +1,101 @@
+//! The streamable HTTP transport to a server, and what its errors mean.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::{HeaderName, HeaderValue};
+use reqwest::redirect::Policy;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::{AuthClient, AuthError};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use url::{Host, Url};
+
+use super::connection::Failure;
+use super::oauth;
+use crate::config::McpServer;
+use crate::paths::Home;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_REDIRECTS: usize = 5;
+
+/// Without a sign-in, the OAuth layer adds nothing to a request.
+pub async fn transport(
+    home: &Home,
+    settings: &McpServer,
+    url: Url,
+) -> Result<StreamableHttpClientTransport<AuthClient<reqwest::Client>>, Failure> {
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers(settings)?);
+    install_tls();
+    let address = url.clone();
+    // Building a client reads the system's certificates.
+    let client =
+        tokio::task::spawn_blocking(move || client(&address)).await.context("no HTTP client")??;
+    let manager = oauth::resume(home, settings, &url, &client).await?;
+    Ok(StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config))
+}
+
+/// reqwest takes its cryptography from the process's default, and panics without one.
+pub fn install_tls() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn headers(settings: &McpServer) -> Result<HashMap<HeaderName, HeaderValue>> {
+    let header = |(name, value): (&String, &String)| {
+        let parsed = name.parse::<HeaderName>().ok().zip(value.trim().parse::<HeaderValue>().ok());
+        let (name, mut value) =
+            parsed.with_context(|| format!("{name:?} is not a valid HTTP header"))?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    };
+    settings.headers.iter().map(header).collect()
+}
+
+fn client(url: &Url) -> Result<reqwest::Client> {
+    // Another origin must not see the headers, and only 307 and 308 keep the request's body.
+    let origin = url.origin();
+    let redirects = Policy::custom(move |attempt| {
+        let is_safe =
+            attempt.url().origin() == origin && matches!(attempt.status().as_u16(), 307 | 308);
+        if is_safe && attempt.previous().len() <= MOST_REDIRECTS {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("crabtalk/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_max_idle_per_host(0)
+        .redirect(redirects);
+    let is_loopback = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    if is_loopback {
+        builder = builder.no_proxy();
+        if url.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+    }
+    builder.build().context("cannot set up an HTTP client")
+}
+
+/// Names the host but not the rest of the URL, which may hold a key.
+pub fn failure(error: StreamableHttpError<reqwest::Error>) -> Failure {
+    match error {
+        StreamableHttpError::AuthRequired(_)
+        | StreamableHttpError::InsufficientScope(_)
+        | StreamableHttpError::Auth(AuthError::AuthorizationRequired) => Failure::Unauthorized,
+        StreamableHttpError::Client(error) => {
+            let host = error.url().map_or("it".into(), |url| url.origin().ascii_serialization());
+            let error = anyhow::Error::new(error.without_url());
+            Failure::Unreachable(format!("cannot reach {host}: {}", error.root_cause()))
+        }
+        other => Failure::Unreachable(other.to_string()),
+    }
+}

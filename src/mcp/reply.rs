@@ -1,0 +1,106 @@
+//! A tool's result, as text and pictures that a model can take.
+
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+
+use crate::chat::{Media, MediaSource};
+
+/// A picture that a provider refuses would fail every later turn, so only these are passed on.
+const PICTURE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const PICTURE_BASE64_BYTES: usize = 5 << 20;
+const MOST_PICTURES: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub text: String,
+    pub media: Vec<Media>,
+    pub is_error: bool,
+}
+
+impl From<CallToolResult> for Reply {
+    fn from(result: CallToolResult) -> Self {
+        let mut reply = Self { is_error: result.is_error == Some(true), ..Self::default() };
+        let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
+        let mut lines: Vec<_> = result.content.into_iter().map(|block| reply.take(block)).collect();
+        // Where there is text, it is by convention the same data.
+        lines.extend(result.structured_content.filter(|_| !has_text).map(|data| data.to_string()));
+        reply.text = if lines.is_empty() { "[no output]".into() } else { lines.join("\n") };
+        reply
+    }
+}
+
+impl Reply {
+    /// The block as text. A picture is kept as well.
+    fn take(&mut self, block: ContentBlock) -> String {
+        match block {
+            ContentBlock::Text(block) => block.text,
+            ContentBlock::Image(image) => self.attach(&image.mime_type, image.data),
+            ContentBlock::Audio(audio) => self.attach(&audio.mime_type, audio.data),
+            ContentBlock::ResourceLink(link) => format!("[{}: {}]", link.name, link.uri),
+            ContentBlock::Resource(embedded) => match embedded.resource {
+                ResourceContents::TextResourceContents { uri, text, .. } => {
+                    format!("[{uri}]\n{text}")
+                }
+                ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
+                    format!(
+                        "[{uri}]\n{}",
+                        self.attach(mime_type.as_deref().unwrap_or("data"), blob)
+                    )
+                }
+                _ => "[a resource of an unknown kind]".into(),
+            },
+            _ => "[content of an unknown kind]".into(),
+        }
+    }
+
+    fn attach(&mut self, declared: &str, base64: String) -> String {
+        let size = base64.len() / 4 * 3;
+        let Some(mime) = picture_type(&base64) else {
+            return format!(
+                "[{declared}, {size} bytes: not a PNG, JPEG, GIF or WebP picture, so not shown]"
+            );
+        };
+        if base64.len() > PICTURE_BASE64_BYTES || self.media.len() == MOST_PICTURES {
+            return format!(
+                "[{mime}, {size} bytes: over the limit of {MOST_PICTURES} pictures of 5 MiB encoded]"
+            );
+        }
+        self.media.push(Media {
+            mime: mime.into(),
+            source: MediaSource::Base64(base64),
+            name: None,
+        });
+        format!("[{mime}, {size} bytes]")
+    }
+}
+
+/// What the bytes are. Servers mislabel pictures, and providers check.
+fn picture_type(base64: &str) -> Option<&'static str> {
+    use base64::Engine;
+
+    let bytes = base64::engine::general_purpose::STANDARD.decode(base64).ok()?;
+    Some(infer::get(&bytes)?.mime_type()).filter(|mime| PICTURE_TYPES.contains(mime))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn reply(result: Value) -> Reply {
+        serde_json::from_value::<CallToolResult>(result).unwrap().into()
+    }
+
+    #[test]
+    fn only_real_pictures_are_passed_on_and_under_their_real_type() {
+        let image = |data| json!({"type": "image", "mimeType": "image/jpeg", "data": data});
+        let reply = reply(json!({"content": [image("iVBORw0KGgoAAAAN"), image("PHN2Zy8+")]}));
+        assert_eq!(reply.media.iter().map(|media| &media.mime).collect::<Vec<_>>(), ["image/png"]);
+        assert!(reply.text.ends_with("not shown]"), "{}", reply.text);
+    }
+
+    #[test]
+    fn structured_content_stands_in_for_missing_text() {
+        assert_eq!(reply(json!({"content": [], "structuredContent": {"n": 1}})).text, r#"{"n":1}"#);
+    }
+}
