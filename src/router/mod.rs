@@ -1,1 +1,3 @@
 //! The router module.
+
+pub mod ledger;

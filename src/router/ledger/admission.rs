@@ -1,0 +1,151 @@
+//! Lets a call in under its caller's limits, or says why not.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::reservation::{Reservation, estimate_prompt};
+use super::settings::Limits;
+use super::{Caller, Ledger};
+use crate::chat::{Fault, FaultKind, Microdollars};
+use crate::config::ledger::AGENT_PREFIX;
+use crate::store::{Budget, Claim, Hold, Millis, RequestId, Verdict};
+
+/// How long a call waits for running ones to give back what was held for them.
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(128);
+/// What a provider may add to a prompt, such as its instructions for tool use.
+const PROMPT_ALLOWANCE: u64 = 1024;
+/// No model reads or writes more in one call, whatever the request holds or asks for.
+const MAX_TOKENS: u64 = 2_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub id: RequestId,
+    pub route: &'static str,
+    /// With any alias resolved.
+    pub model: &'a str,
+    pub request_bytes: usize,
+    /// The request's own cap on its output, in tokens.
+    pub max_output: Option<u64>,
+}
+
+impl Ledger {
+    /// A refusal is recorded here.
+    pub async fn admit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        call: Call<'_>,
+    ) -> Result<Reservation, Fault> {
+        let mut reservation = Reservation::new(self.clone(), caller, &call);
+        if !caller.limits.any() {
+            return Ok(reservation);
+        }
+        match self.claim(caller, &call).await {
+            Ok(hold) => {
+                reservation.hold = Some(hold);
+                Ok(reservation)
+            }
+            Err(fault) => {
+                reservation.fail(
+                    if fault.kind == FaultKind::Unavailable { 503 } else { 429 },
+                    &fault.message,
+                );
+                Err(fault)
+            }
+        }
+    }
+
+    async fn claim(&self, caller: &Caller, call: &Call<'_>) -> Result<Hold, Fault> {
+        let (limits, hold) = (caller.limits, self.hold_for(&caller.limits, call));
+        let (mut pause, mut waiting_since) = (FIRST_PAUSE, None);
+        loop {
+            let now = Millis::now();
+            let budget =
+                limits.budget.map(|limit| Budget { limit, since: limits.period_start(now.day()) });
+            let claim = Claim {
+                key: caller.name.clone(),
+                now,
+                rpm: limits.rpm,
+                tpm: limits.tpm,
+                budget,
+                hold,
+            };
+            let verdict = self.store.admit(&claim).await.map_err(|error| {
+                tracing::debug!("{error:#}");
+                let message = "limits cannot be checked while the store is away: try again shortly";
+                Fault {
+                    retry_after: Some(Duration::from_secs(1)),
+                    ..Fault::new(FaultKind::Unavailable, message)
+                }
+            })?;
+            if verdict != Verdict::Crowded
+                || waiting_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_WAIT
+            {
+                return refusal(caller, verdict, now).map_or(Ok(hold), Err);
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Money is held for the worst case, in which every byte is a token. Tokens are held for the
+    /// likely one: a rate recovers from a miss within a minute, and a budget does not.
+    fn hold_for(&self, limits: &Limits, call: &Call<'_>) -> Hold {
+        let max_output = call.max_output.map(|tokens| tokens.min(MAX_TOKENS));
+        let longest_prompt = MAX_TOKENS.min(call.request_bytes as u64) + PROMPT_ALLOWANCE;
+        Hold {
+            id: call.id,
+            tokens: limits
+                .tpm
+                .map_or(0, |_| estimate_prompt(call.request_bytes) + max_output.unwrap_or(0)),
+            cost: limits.budget.map_or(Microdollars(0), |_| {
+                self.catalog.load().settings.ceiling(call.model, longest_prompt, max_output)
+            }),
+        }
+    }
+}
+
+fn refusal(caller: &Caller, verdict: Verdict, now: Millis) -> Option<Fault> {
+    let limits = &caller.limits;
+    let who = || match caller.name.strip_prefix(AGENT_PREFIX) {
+        Some(agent) => format!("the agent `{agent}`"),
+        None if caller.is_anonymous() => "the anonymous caller".to_owned(),
+        None => format!("the key `{}`", caller.name),
+    };
+    let limited = |what: String, wait: Duration| {
+        let seconds = wait.as_millis().div_ceil(1000).max(1) as u64;
+        let message = format!("{} {what}: try again in {seconds} s", who());
+        Fault {
+            retry_after: Some(Duration::from_secs(seconds)),
+            ..Fault::new(FaultKind::RateLimited, message)
+        }
+    };
+    let reached = |limit: Option<u64>, unit| {
+        format!("has reached its rate limit of {} {unit} a minute", limit.unwrap_or(0))
+    };
+    Some(match verdict {
+        Verdict::Admitted => return None,
+        Verdict::TooManyRequests { retry_after } => {
+            limited(reached(limits.rpm, "requests"), retry_after)
+        }
+        Verdict::TooManyTokens { retry_after } => {
+            limited(reached(limits.tpm, "tokens"), retry_after)
+        }
+        Verdict::Crowded => limited(
+            "has the rest of its budget or token limit reserved by running requests".into(),
+            Duration::ZERO,
+        ),
+        Verdict::BudgetSpent { spent } => {
+            let next = match limits.next_reset(now.day()) {
+                Some(day) => format!("it resets on {day} (UTC)"),
+                None => "raise it to go on".into(),
+            };
+            let limit = limits.budget.unwrap_or_default();
+            Fault::new(
+                FaultKind::BudgetSpent,
+                format!("{} has spent {spent} of its {limit} budget: {next}", who()),
+            )
+        }
+    })
+}

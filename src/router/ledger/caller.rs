@@ -1,0 +1,88 @@
+//! Who is calling, and what they may use.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use jiff::Timestamp;
+use ring::digest::SHA256;
+
+use super::settings::{Limits, Settings};
+use crate::config::ledger::{ANONYMOUS, Key};
+use crate::store::Digest;
+
+#[derive(Debug)]
+pub struct Caller {
+    pub(super) name: Arc<str>,
+    pub(super) limits: Limits,
+    /// Sets its cached replies apart, also from those of an earlier key of the same name.
+    pub(super) identity: Digest,
+    models: Vec<String>,
+    providers: Option<Vec<String>>,
+    expires_at: Option<Timestamp>,
+}
+
+impl Caller {
+    pub(super) fn with_key(key: &Key, secret: Digest, settings: &Settings) -> Self {
+        Self {
+            name: key.name.as_str().into(),
+            limits: settings.limits(&key.name, Some(key)),
+            identity: secret,
+            models: key.models.clone(),
+            providers: key.providers.clone(),
+            expires_at: key.expires_at,
+        }
+    }
+
+    /// An agent, or the anonymous caller.
+    pub(super) fn keyless(name: &str, settings: &Settings) -> Self {
+        Self::with_key(
+            &Key { name: name.into(), ..Key::default() },
+            digest(name.as_bytes()),
+            settings,
+        )
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.name() == ANONYMOUS
+    }
+
+    pub fn may_use_model(&self, model: &str) -> bool {
+        lists(&self.models, model)
+    }
+
+    pub fn may_use_provider(&self, provider: &str) -> bool {
+        self.providers.as_ref().is_none_or(|providers| lists(providers, provider))
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|moment| moment <= Timestamp::now())
+    }
+}
+
+fn lists(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| {
+        pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+    })
+}
+
+/// Secrets are only ever compared as digests, so timing tells nothing of their bytes or length.
+pub fn digest(secret: &[u8]) -> Digest {
+    let mut bytes = Digest::default();
+    bytes.copy_from_slice(ring::digest::digest(&SHA256, secret.trim_ascii()).as_ref());
+    bytes
+}
+
+/// The bearer token and the `x-api-key`, where present and not empty. Some clients send both.
+pub fn presented_secrets(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| {
+        let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
+    });
+    let api_key = std::iter::once_with(|| headers.get("x-api-key").map(|value| value.as_bytes()));
+    bearer.into_iter().chain(api_key.flatten()).filter(|secret| !secret.trim_ascii().is_empty())
+}

@@ -1,0 +1,215 @@
+//! The keys and providers of the config and the store as one snapshot, and how it stays current.
+//!
+//! Requests drive the refresh: one that finds the snapshot ageing starts a check and goes on, and
+//! one that finds it old waits for the check. An idle process therefore never polls.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use http::HeaderMap;
+use subtle::ConstantTimeEq;
+
+use super::Ledger;
+use super::caller::{Caller, digest, presented_secrets};
+use super::dynamic::{self, Source};
+use super::settings::Settings;
+use crate::config::ledger::{ANONYMOUS, Key};
+use crate::config::{Provider, ProviderKind};
+use crate::store::{Digest, Entries};
+
+const AGEING: Duration = Duration::from_millis(250);
+const OLD: Duration = Duration::from_millis(750);
+/// How long a request waits for a store that says nothing, before it makes do with the snapshot.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_ERROR_CHARS: usize = 500;
+
+pub struct Catalog {
+    pub settings: Arc<Settings>,
+    /// Each with its secret masked.
+    pub keys: Vec<(Key, Source)>,
+    pub providers: Arc<Vec<Provider>>,
+    /// `None` until the store has answered once.
+    pub entries: Option<Arc<Entries>>,
+    callers: HashMap<Digest, Arc<Caller>>,
+    anonymous: Arc<Caller>,
+    /// A dynamic key exists or once did. Revoking the last one must not open the gateway to all.
+    has_issued_keys: bool,
+}
+
+impl Catalog {
+    pub fn new(
+        settings: Arc<Settings>,
+        entries: Option<Arc<Entries>>,
+        has_issued_keys: bool,
+    ) -> Self {
+        let (mut keys, mut callers) = (Vec::new(), HashMap::new());
+        let mut add = |key: Key, secret: Digest, source| {
+            callers.insert(secret, Arc::new(Caller::with_key(&key, secret, &settings)));
+            keys.push((key, source));
+        };
+        for key in &settings.keys {
+            add(
+                Key { key: key.key.masked(), ..key.clone() },
+                digest(key.key.expose().as_bytes()),
+                Source::Config,
+            );
+        }
+        for (key, secret) in entries.iter().flat_map(|entries| dynamic::keys(entries)) {
+            if !settings.keys.iter().any(|configured| configured.name == key.name) {
+                add(key, secret, Source::Dynamic);
+            }
+        }
+        let providers =
+            entries.iter().flat_map(|entries| dynamic::providers(entries)).filter(|provider| {
+                !settings.providers.contains_key(&provider.name)
+                    && !settings.disabled_providers.contains(&provider.name)
+            });
+        Self {
+            keys,
+            callers,
+            providers: Arc::new(providers.collect()),
+            anonymous: Arc::new(Caller::keyless(ANONYMOUS, &settings)),
+            has_issued_keys: has_issued_keys
+                || entries.as_deref().is_some_and(dynamic::has_issued_keys),
+            entries,
+            settings,
+        }
+    }
+
+    pub fn with_settings(&self, settings: Arc<Settings>) -> Self {
+        Self::new(settings, self.entries.clone(), self.has_issued_keys)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.entries.is_some()
+    }
+
+    pub fn requires_keys(&self) -> bool {
+        let keys_may_exist = !self.keys.is_empty() || self.has_issued_keys || !self.is_complete();
+        keys_may_exist && !self.settings.extensions.auth.allow_anonymous
+    }
+
+    pub fn find(&self, headers: &HeaderMap) -> Option<Arc<Caller>> {
+        let holder = |secret| {
+            let presented = digest(secret);
+            self.callers.get(&presented).filter(|caller| caller.identity.ct_eq(&presented).into())
+        };
+        let known =
+            presented_secrets(headers).filter(|_| !self.callers.is_empty()).find_map(holder);
+        known.or((!self.requires_keys()).then_some(&self.anonymous)).cloned()
+    }
+
+    fn all_providers(&self) -> impl Iterator<Item = &Provider> {
+        self.settings.providers.values().map(Arc::as_ref).chain(self.providers.iter())
+    }
+
+    /// An error's text, cut short, and without any secret that a provider echoed.
+    pub fn fit_to_keep(&self, message: &str) -> String {
+        // Replacing a placeholder such as "x" would only garble the text.
+        let secrets = self
+            .all_providers()
+            .flat_map(Provider::secrets)
+            .filter(|secret| secret.expose().len() >= 8);
+        let clean =
+            secrets.fold(message.to_owned(), |text, secret| text.replace(secret.expose(), "****"));
+        clean.chars().take(MAX_ERROR_CHARS).collect()
+    }
+
+    /// The remote models that a budget cannot count. Empty if nobody has a budget.
+    pub fn unpriced_models(&self) -> BTreeSet<&str> {
+        let budgeted = self.settings.extensions.budget.is_some()
+            || self.keys.iter().any(|(key, _)| key.budget.is_some());
+        let billed = self
+            .all_providers()
+            .filter(|provider| budgeted && provider.kind() != ProviderKind::LlamaCpp);
+        let models = billed.flat_map(|provider| &provider.models).map(String::as_str);
+        models.filter(|model| self.settings.price(model).is_none()).collect()
+    }
+
+    pub fn warn_of_unpriced_models(&self) {
+        let models = self.unpriced_models();
+        if !models.is_empty() {
+            tracing::warn!(
+                "budgets count nothing for models that have no price: add [pricing] for {models:?}"
+            );
+        }
+    }
+}
+
+pub struct Freshness {
+    origin: Instant,
+    /// Microseconds from `origin` to the moment that the snapshot is known to reflect.
+    checked: AtomicU64,
+    checking: AtomicBool,
+    /// One read at a time, so that an older one cannot replace a newer.
+    reader: tokio::sync::Mutex<()>,
+}
+
+impl Freshness {
+    pub fn new() -> Self {
+        Self {
+            origin: Instant::now(),
+            checked: 0.into(),
+            checking: false.into(),
+            reader: Default::default(),
+        }
+    }
+
+    fn now(&self) -> u64 {
+        self.origin.elapsed().as_micros() as u64
+    }
+
+    fn age(&self) -> Duration {
+        Duration::from_micros(self.now().saturating_sub(self.checked.load(Ordering::Acquire)))
+    }
+}
+
+impl Ledger {
+    pub(super) async fn keep_fresh(self: &Arc<Self>) {
+        let age = self.freshness.age();
+        if age >= OLD {
+            self.refresh().await;
+        } else if age >= AGEING && !self.freshness.checking.swap(true, Ordering::AcqRel) {
+            let ledger = self.clone();
+            tokio::spawn(async move {
+                ledger.refresh().await;
+                ledger.freshness.checking.store(false, Ordering::Release);
+            });
+        }
+    }
+
+    /// Reads the entries if the store answers, and otherwise keeps the last that it gave.
+    pub(super) async fn refresh(&self) {
+        // Boxed, so that every request's future need not have room for this rare path.
+        let read = Box::pin(tokio::time::timeout(PATIENCE, self.read_entries())).await;
+        if !matches!(read, Ok(Ok(()))) {
+            self.freshness.checked.fetch_max(self.freshness.now(), Ordering::AcqRel);
+        }
+    }
+
+    /// Makes the snapshot reflect every change that was stored before the call.
+    pub(super) async fn read_entries(&self) -> Result<()> {
+        let asked = self.freshness.now();
+        let _turn = self.freshness.reader.lock().await;
+        if self.freshness.checked.load(Ordering::Acquire) > asked {
+            return Ok(());
+        }
+        let began = self.freshness.now();
+        let known = self.catalog.load().entries.as_ref().map(|entries| entries.revision);
+        if let Some(entries) = self.store.entries(known).await?.map(Arc::new) {
+            self.rebuild(|old| {
+                Catalog::new(old.settings.clone(), Some(entries.clone()), old.has_issued_keys)
+            });
+        }
+        self.freshness.checked.fetch_max(began, Ordering::AcqRel);
+        Ok(())
+    }
+
+    pub(super) fn rebuild(&self, change: impl Fn(&Catalog) -> Catalog) {
+        self.catalog.rcu(|catalog| change(catalog));
+        self.providers_version.fetch_add(1, Ordering::Release);
+    }
+}

@@ -1,0 +1,204 @@
+//! Keys and providers that are made at run time and kept in the store.
+
+use anyhow::anyhow;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Ledger;
+use super::caller::digest;
+use crate::config::ledger::Key;
+use crate::config::{Provider, Secret};
+use crate::store::{Digest, Entries, Swap};
+
+const KEY: &str = "key:";
+const PROVIDER: &str = "provider:";
+/// Present from the first dynamic key onward.
+const KEYS_ISSUED: &str = "keys-issued";
+const VERSION: u32 = 1;
+const MAX_RACES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Config,
+    Dynamic,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error("there is no {0} named `{1}`")]
+    Missing(&'static str, String),
+    #[error("a {0} named `{1}` already exists")]
+    Exists(&'static str, String),
+    #[error("the {0} `{1}` is defined in the config file: change it there")]
+    ReadOnly(&'static str, String),
+    #[error("{0:#}")]
+    Invalid(anyhow::Error),
+    #[error("{0:#}")]
+    Store(anyhow::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    value: T,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct StoredKey {
+    /// Base64. The secret itself is kept nowhere.
+    sha256: String,
+    settings: Key,
+}
+
+fn decode<T: DeserializeOwned>(json: &str) -> anyhow::Result<T> {
+    match serde_json::from_str(json) {
+        Ok(Versioned { version: VERSION, value }) => Ok(value),
+        // The parser's message could quote a secret.
+        _ => Err(anyhow!("it is stored in a form that this version of CrabTalk cannot read")),
+    }
+}
+
+/// The entries under `prefix`. One that cannot be read is left out, with a warning.
+fn read_all<T: DeserializeOwned, U>(
+    entries: &Entries,
+    prefix: &'static str,
+    convert: impl Fn(&str, T) -> anyhow::Result<U>,
+) -> impl Iterator<Item = U> {
+    entries.values.iter().filter_map(move |(entry, json)| {
+        let name = entry.strip_prefix(prefix)?;
+        let read = decode(json).and_then(|value| convert(name, value));
+        read.inspect_err(|error| tracing::warn!("{entry:?} is ignored: {error:#}")).ok()
+    })
+}
+
+pub fn keys(entries: &Entries) -> impl Iterator<Item = (Key, Digest)> {
+    read_all(entries, KEY, |_, stored: StoredKey| {
+        Ok((stored.settings, BASE64_STANDARD.decode(stored.sha256)?.as_slice().try_into()?))
+    })
+}
+
+pub fn providers(entries: &Entries) -> impl Iterator<Item = Provider> {
+    read_all(entries, PROVIDER, |name, mut provider: Provider| {
+        provider.settle(name).map(|()| provider)
+    })
+}
+
+pub fn has_issued_keys(entries: &Entries) -> bool {
+    entries.values.contains_key(KEYS_ISSUED)
+}
+
+impl Ledger {
+    /// Every key, with its secret masked.
+    pub async fn keys(&self) -> Result<Vec<(Key, Source)>, EditError> {
+        self.read_entries().await.map_err(EditError::Store)?;
+        Ok(self.catalog.load().keys.clone())
+    }
+
+    /// Every provider of the config and the store, with its secrets.
+    pub async fn all_providers(&self) -> Result<Vec<(Provider, Source)>, EditError> {
+        self.read_entries().await.map_err(EditError::Store)?;
+        let catalog = self.catalog.load();
+        let configured =
+            catalog.settings.providers.values().map(|it| (Provider::clone(it), Source::Config));
+        Ok(configured
+            .chain(catalog.providers.iter().map(|it| (it.clone(), Source::Dynamic)))
+            .collect())
+    }
+
+    /// Returns the key with its new secret, which cannot be had again.
+    pub async fn create_key(&self, key: Key) -> Result<Key, EditError> {
+        key.check().map_err(EditError::Invalid)?;
+        let exists = || EditError::Exists("key", key.name.clone());
+        self.check_key_is_dynamic(&key.name).map_err(|_| exists())?;
+        let secret =
+            Secret::from(format!("sk-{}", Secret::generate().map_err(EditError::Store)?.expose()));
+        let stored = StoredKey {
+            sha256: BASE64_STANDARD.encode(digest(secret.expose().as_bytes())),
+            settings: Key { key: secret.masked(), ..key.clone() },
+        };
+        self.edit(KEYS_ISSUED.into(), |_| Ok(Some(()))).await?;
+        self.edit(format!("{KEY}{}", key.name), |old| match old {
+            None => Ok(Some(stored.clone())),
+            Some(_) => Err(exists()),
+        })
+        .await?;
+        Ok(Key { key: secret, ..key })
+    }
+
+    /// Replaces a key's settings with what `change` makes of them, or deletes it if that is `None`.
+    pub async fn change_key(
+        &self,
+        name: &str,
+        change: impl Fn(&Key) -> anyhow::Result<Option<Key>>,
+    ) -> Result<(), EditError> {
+        self.check_key_is_dynamic(name)?;
+        self.edit(format!("{KEY}{name}"), |old: Option<StoredKey>| {
+            let StoredKey { sha256, settings } =
+                old.ok_or_else(|| EditError::Missing("key", name.into()))?;
+            let Some(new) = change(&settings).map_err(EditError::Invalid)? else { return Ok(None) };
+            let settings = Key { name: settings.name, key: settings.key, ..new };
+            settings.check().map_err(EditError::Invalid)?;
+            Ok(Some(StoredKey { sha256, settings }))
+        })
+        .await
+    }
+
+    pub async fn create_provider(&self, name: &str, provider: Provider) -> Result<(), EditError> {
+        let exists = || EditError::Exists("provider", name.into());
+        self.check_provider_is_dynamic(name).map_err(|_| exists())?;
+        self.edit(format!("{PROVIDER}{name}"), |old| match old {
+            None => Ok(Some(provider.clone())),
+            Some(_) => Err(exists()),
+        })
+        .await
+    }
+
+    /// Replaces a provider with what `change` makes of it, or deletes it if that is `None`.
+    pub async fn change_provider(
+        &self,
+        name: &str,
+        change: impl Fn(&Provider) -> anyhow::Result<Option<Provider>>,
+    ) -> Result<(), EditError> {
+        self.check_provider_is_dynamic(name)?;
+        self.edit(format!("{PROVIDER}{name}"), |old| {
+            let old = old.ok_or_else(|| EditError::Missing("provider", name.into()))?;
+            change(&old).map_err(EditError::Invalid)
+        })
+        .await
+    }
+
+    fn check_key_is_dynamic(&self, name: &str) -> Result<(), EditError> {
+        let configured = self.catalog.load().settings.keys.iter().any(|key| key.name == name);
+        if configured { Err(EditError::ReadOnly("key", name.into())) } else { Ok(()) }
+    }
+
+    fn check_provider_is_dynamic(&self, name: &str) -> Result<(), EditError> {
+        let configured = self.catalog.load().settings.providers.contains_key(name);
+        if configured { Err(EditError::ReadOnly("provider", name.into())) } else { Ok(()) }
+    }
+
+    /// Reads, changes and writes one entry, starting over if another editor got in between.
+    async fn edit<T: Serialize + DeserializeOwned>(
+        &self,
+        name: String,
+        change: impl Fn(Option<T>) -> Result<Option<T>, EditError>,
+    ) -> Result<(), EditError> {
+        for _ in 0..MAX_RACES {
+            let entries = self.store.entries(None).await.map_err(EditError::Store)?;
+            let old = entries.and_then(|mut entries| entries.values.remove(&name));
+            let new = change(old.as_deref().map(decode).transpose().map_err(EditError::Invalid)?)?
+                .map(|value| serde_json::to_string(&Versioned { version: VERSION, value }))
+                .transpose()
+                .map_err(|error| EditError::Invalid(error.into()))?;
+            let swap = Swap { name: name.clone(), old, new };
+            if swap.old == swap.new || self.store.swap(swap).await.map_err(EditError::Store)? {
+                self.refresh().await;
+                return Ok(());
+            }
+        }
+        Err(EditError::Store(anyhow!("others keep changing {name}: try again")))
+    }
+}

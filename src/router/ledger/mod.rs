@@ -1,0 +1,245 @@
+//! Who may call, how much, and what it cost: one set of books for agents and HTTP clients alike.
+//!
+//! A request is authenticated to a [`Caller`] and admitted for a [`Reservation`], which settles
+//! exactly once. Settling feeds the store, the metrics, the log and the live tail from one record.
+
+mod admission;
+mod cache;
+mod caller;
+mod catalog;
+mod dynamic;
+mod metrics;
+mod report;
+mod reservation;
+mod settings;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use http::HeaderMap;
+use tokio::sync::broadcast;
+
+pub use self::admission::Call;
+pub use self::caller::{Caller, digest, presented_secrets};
+use self::catalog::{Catalog, Freshness};
+pub use self::dynamic::{EditError, Source};
+use self::metrics::Metrics;
+pub use self::report::{BudgetLine, LogLine, UsageLine, UsageQuery};
+pub use self::reservation::Reservation;
+use self::settings::Settings;
+use crate::chat::{Fault, FaultKind, Microdollars, Usage};
+use crate::config::ledger::{AGENT_PREFIX, Level, Location};
+use crate::config::{Config, Provider};
+use crate::paths::Home;
+pub use crate::store::RequestId;
+use crate::store::{self, Counts, Hold, Millis, Record, Store};
+
+/// How far a reader of the live tail may fall behind before it misses requests.
+const TAIL_BACKLOG: usize = 256;
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Ledger {
+    store: Box<dyn Store>,
+    home: Home,
+    location: Location,
+    catalog: ArcSwap<Catalog>,
+    freshness: Freshness,
+    providers_version: AtomicU64,
+    metrics: Metrics,
+    tail: broadcast::Sender<Arc<Record>>,
+}
+
+impl Ledger {
+    /// Reads only the dynamic keys and providers, so it is quick however much is stored.
+    pub async fn open(home: &Home, config: &Config) -> Result<Arc<Self>> {
+        let ledger = Self::open_quietly(home, config).await?;
+        if let Err(error) = ledger.read_entries().await {
+            tracing::warn!("{error:#}; requests that need it are refused until it answers");
+        }
+        ledger.catalog.load().warn_of_unpriced_models();
+        Ok(ledger)
+    }
+
+    /// Opens the books to read them, without the keys and providers.
+    pub async fn open_quietly(home: &Home, config: &Config) -> Result<Arc<Self>> {
+        let location = Location::of(config, home);
+        let store: Box<dyn Store> = match &location {
+            Location::Memory => Box::new(store::Memory::default()),
+            Location::Sqlite(path) => Box::new(store::Sqlite::open(path).await?),
+            Location::Redis(url) => Box::new(store::Redis::new(url.expose())?),
+        };
+        let settings = Settings::new(config);
+        store.set_retention(settings.retention());
+        Ok(Arc::new(Self {
+            store,
+            home: home.clone(),
+            location,
+            catalog: ArcSwap::from_pointee(Catalog::new(Arc::new(settings), None, false)),
+            freshness: Freshness::new(),
+            providers_version: AtomicU64::new(0),
+            metrics: Metrics::default(),
+            tail: broadcast::Sender::new(TAIL_BACKLOG),
+        }))
+    }
+
+    /// Windows, holds and spend carry over.
+    pub fn reload(&self, config: &Config) {
+        if Location::of(config, &self.home) != self.location {
+            tracing::warn!("[storage] has changed, which takes effect at the next start");
+        }
+        let settings = Arc::new(Settings::new(config));
+        self.store.set_retention(settings.retention());
+        self.rebuild(|catalog| catalog.with_settings(settings.clone()));
+        self.catalog.load().warn_of_unpriced_models();
+    }
+
+    /// Writes out what has been settled and not yet stored.
+    pub async fn shutdown(&self) {
+        match tokio::time::timeout(SHUTDOWN_PATIENCE, self.store.flush()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::error!("the latest usage is lost: {error:#}"),
+            Err(_) => tracing::error!("the latest usage is lost: the store did not answer"),
+        }
+    }
+
+    pub async fn authenticate(self: &Arc<Self>, headers: &HeaderMap) -> Result<Arc<Caller>, Fault> {
+        self.keep_fresh().await;
+        let mut found = self.catalog.load().find(headers);
+        if found.is_none() {
+            // The key may have been made a moment ago, by another gateway.
+            self.refresh().await;
+            found = self.catalog.load().find(headers);
+        }
+        let refusal = match found {
+            Some(caller) if caller.has_expired() => {
+                format!("the key `{}` has expired", caller.name())
+            }
+            Some(caller) => return Ok(caller),
+            None if !self.catalog.load().is_complete() => {
+                let message = "keys cannot be checked while the store is away: try again shortly";
+                return Err(Fault::new(FaultKind::Unavailable, message));
+            }
+            None if presented_secrets(headers).next().is_some() => {
+                "the API key is not valid".into()
+            }
+            None => {
+                "an API key is required: send it as `Authorization: Bearer` or `x-api-key`".into()
+            }
+        };
+        Err(Fault::new(FaultKind::Unauthorized, refusal))
+    }
+
+    /// The caller as which an agent's model calls are metered.
+    pub async fn agent(self: &Arc<Self>, name: &str) -> Arc<Caller> {
+        self.keep_fresh().await;
+        Arc::new(Caller::keyless(&format!("{AGENT_PREFIX}{name}"), &self.catalog.load().settings))
+    }
+
+    pub fn requires_keys(&self) -> bool {
+        self.catalog.load().requires_keys()
+    }
+
+    pub fn extension_count(&self) -> usize {
+        self.catalog.load().settings.extensions.count()
+    }
+
+    /// `None` for a model without a price.
+    pub fn cost(&self, model: &str, usage: &Usage) -> Option<Microdollars> {
+        self.catalog.load().settings.price(model).map(|price| price.cost(usage))
+    }
+
+    /// The dynamic providers, less those that the config overrides or disables.
+    pub fn providers(&self) -> Arc<Vec<Provider>> {
+        self.catalog.load().providers.clone()
+    }
+
+    /// Changes whenever [`Self::providers`] may have.
+    pub fn providers_version(&self) -> u64 {
+        self.providers_version.load(Ordering::Acquire)
+    }
+
+    /// Every request that this process settles from now on.
+    pub fn tail(&self) -> broadcast::Receiver<Arc<Record>> {
+        self.tail.subscribe()
+    }
+
+    /// Records a request that was turned away before it reached [`Self::admit`].
+    pub fn refused(
+        &self,
+        caller: Option<&Caller>,
+        id: RequestId,
+        route: &'static str,
+        model: &str,
+        status: u16,
+        message: &str,
+    ) {
+        let key = caller.map(|caller| caller.name.clone()).unwrap_or_default();
+        let error = Some(self.catalog.load().fit_to_keep(message));
+        let record = Record { status, error, ..blank_record(id, key, route, model.into()) };
+        // The client chose this model name, and must not be able to mint series with it.
+        self.metrics.count_unrouted(status);
+        self.book(None, record);
+    }
+
+    fn book(&self, hold: Option<Hold>, record: Record) {
+        if let Some(logging) = self.catalog.load().settings.extensions.logging {
+            log(logging.level, &record);
+        }
+        let record = Arc::new(record);
+        self.store.settle(hold, record.clone());
+        if self.tail.receiver_count() > 0 {
+            // It fails only if the last reader has just left.
+            let _ = self.tail.send(record);
+        }
+    }
+}
+
+/// A record of a request that has just ended without calling a provider.
+fn blank_record(id: RequestId, key: Arc<str>, route: &'static str, model: Arc<str>) -> Record {
+    Record {
+        id,
+        at: Millis::now(),
+        key,
+        route: route.into(),
+        model,
+        provider: Arc::default(),
+        status: 0,
+        latency_ms: 0,
+        first_token_ms: None,
+        retries: 0,
+        cached: false,
+        counts: Counts::default(),
+        error: None,
+    }
+}
+
+/// Strings are logged as quoted fields, so a name cannot forge a line.
+fn log(level: Level, record: &Record) {
+    let Record { id, status, latency_ms, counts: Counts { usage, cost, .. }, .. } = record;
+    macro_rules! line {
+        ($severity:ident, $message:literal) => {
+            tracing::$severity!(
+                %id,
+                key = &*record.key,
+                model = &*record.model,
+                provider = &*record.provider,
+                status,
+                latency_ms,
+                prompt_tokens = usage.prompt_tokens(),
+                completion_tokens = usage.completion_tokens(),
+                %cost,
+                error = record.error.as_deref(),
+                $message
+            )
+        };
+    }
+    match status {
+        500.. if level >= Level::Error => line!(error, "request failed"),
+        400..500 if level >= Level::Warn => line!(warn, "request failed"),
+        ..400 if level >= Level::Info => line!(info, "request completed"),
+        _ => {}
+    }
+}

@@ -1,0 +1,176 @@
+//! An admitted call. It is booked when it is dropped, so no exit can skip that or do it twice.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Call, Caller, Ledger, blank_record};
+use crate::chat::Usage;
+use crate::store::{Counts, Hold, Record, RequestId};
+
+/// The customary status of a request whose client hung up.
+pub const HUNG_UP: u16 = 499;
+const BYTES_PER_TOKEN: u64 = 4;
+/// A body larger than this suggests is mostly media, whose bytes say little about tokens.
+const MAX_ESTIMATED_PROMPT: u64 = 200_000;
+/// A provider that reports more is broken, and must not overflow the sums.
+const MAX_REPORTED: u64 = 1_000_000_000;
+
+pub struct Reservation {
+    ledger: Arc<Ledger>,
+    pub(super) hold: Option<Hold>,
+    id: RequestId,
+    key: Arc<str>,
+    route: &'static str,
+    model: Arc<str>,
+    provider: Arc<str>,
+    started: Instant,
+    first_token: Option<Duration>,
+    attempts: u32,
+    /// A provider is working on it, and so may bill for it.
+    upstream_busy: bool,
+    /// It is of a kind that always uses tokens, so that a report of none is no report.
+    generates_text: bool,
+    request_bytes: usize,
+    output_bytes: u64,
+    reported: Option<Usage>,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    Finished,
+    Cached,
+    Failed { status: u16, message: String },
+    HungUp,
+}
+
+impl Reservation {
+    pub(super) fn new(ledger: Arc<Ledger>, caller: &Caller, call: &Call<'_>) -> Self {
+        ledger.metrics.begin();
+        Self {
+            ledger,
+            hold: None,
+            id: call.id,
+            key: caller.name.clone(),
+            route: call.route,
+            model: call.model.into(),
+            provider: Arc::default(),
+            started: Instant::now(),
+            first_token: None,
+            attempts: 0,
+            upstream_busy: false,
+            generates_text: call.max_output != Some(0),
+            request_bytes: call.request_bytes,
+            output_bytes: 0,
+            reported: None,
+            outcome: Outcome::HungUp,
+        }
+    }
+
+    /// A try begins. The last one decides whose price applies.
+    pub fn attempt(&mut self, provider: &str, model: &str) {
+        if *self.model != *model {
+            self.model = model.into();
+        }
+        self.provider = provider.into();
+        self.attempts += 1;
+        self.upstream_busy = true;
+    }
+
+    /// The provider failed the try, which therefore costs nothing.
+    pub fn attempt_failed(&mut self, message: &str) {
+        (self.upstream_busy, self.reported, self.output_bytes) = (false, None, 0);
+        self.ledger
+            .metrics
+            .count_failure(&self.provider, self.ledger.catalog.load().fit_to_keep(message));
+    }
+
+    pub fn first_token(&mut self) {
+        self.first_token.get_or_insert_with(|| self.started.elapsed());
+    }
+
+    /// The provider's latest cumulative count.
+    pub fn report(&mut self, usage: Usage) {
+        let sane = |tokens: u64| tokens.min(MAX_REPORTED);
+        self.reported = Some(Usage {
+            input: sane(usage.input),
+            cache_read: sane(usage.cache_read),
+            cache_write: sane(usage.cache_write),
+            output: sane(usage.output),
+            reasoning: sane(usage.reasoning),
+        });
+    }
+
+    /// More generated text has passed, to estimate from if the provider's count never comes.
+    pub fn output(&mut self, bytes: usize) {
+        self.output_bytes += bytes as u64;
+    }
+
+    pub fn finish(mut self) {
+        self.outcome = Outcome::Finished;
+    }
+
+    pub fn finish_cached(mut self) {
+        self.outcome = Outcome::Cached;
+    }
+
+    pub fn fail(mut self, status: u16, message: &str) {
+        self.outcome =
+            Outcome::Failed { status, message: self.ledger.catalog.load().fit_to_keep(message) };
+    }
+
+    fn counts(&self) -> Counts {
+        let exact = self.reported.filter(|usage| usage.total() > 0 || !self.generates_text);
+        let (usage, estimated) = match (&self.outcome, exact) {
+            (Outcome::Cached, _) => (Usage::default(), false),
+            (Outcome::Finished, Some(usage)) => (usage, false),
+            (Outcome::Failed { .. }, None) if self.first_token.is_none() => {
+                return Counts::default();
+            }
+            (Outcome::HungUp, _) if !self.upstream_busy => return Counts::default(),
+            _ => (self.estimate(), true),
+        };
+        let cost = self.ledger.cost(&self.model, &usage).unwrap_or_default();
+        Counts { requests: 1, estimated: estimated.into(), usage, cost }
+    }
+
+    /// What the provider has reported, filled up from the bytes that passed. An opening report
+    /// often has a placeholder for the output.
+    fn estimate(&self) -> Usage {
+        let mut usage = self.reported.unwrap_or_default();
+        if usage.prompt_tokens() == 0 {
+            usage.input = estimate_prompt(self.request_bytes);
+        }
+        usage.output +=
+            self.output_bytes.div_ceil(BYTES_PER_TOKEN).saturating_sub(usage.completion_tokens());
+        usage
+    }
+}
+
+pub(super) fn estimate_prompt(request_bytes: usize) -> u64 {
+    (request_bytes as u64).div_ceil(BYTES_PER_TOKEN).min(MAX_ESTIMATED_PROMPT)
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let (counts, latency) = (self.counts(), self.started.elapsed());
+        let (status, error) = match &mut self.outcome {
+            Outcome::Finished | Outcome::Cached => (200, None),
+            Outcome::Failed { status, message } => (*status, Some(std::mem::take(message))),
+            Outcome::HungUp => (HUNG_UP, Some("the client hung up".into())),
+        };
+        let millis = |span: Duration| u32::try_from(span.as_millis()).unwrap_or(u32::MAX);
+        let record = Record {
+            provider: self.provider.clone(),
+            status,
+            latency_ms: millis(latency),
+            first_token_ms: self.first_token.map(millis),
+            retries: self.attempts.saturating_sub(1),
+            cached: matches!(self.outcome, Outcome::Cached),
+            counts,
+            error,
+            ..blank_record(self.id, self.key.clone(), self.route, self.model.clone())
+        };
+        self.ledger.metrics.end(&record, latency, self.first_token);
+        self.ledger.book(self.hold, record);
+    }
+}

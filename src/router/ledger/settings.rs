@@ -1,0 +1,160 @@
+//! The part of the config that the ledger runs on, and the limits that it gives each name.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::chat::Microdollars;
+use crate::config::ledger::{Extensions, Key, Price, Reset};
+use crate::config::{Config, Provider};
+use crate::store::{Day, Retention};
+
+const UNCAPPED_OUTPUT_TOKENS: u64 = 32_768;
+
+pub struct Settings {
+    pub keys: Vec<Key>,
+    pub extensions: Extensions,
+    pub providers: BTreeMap<String, Arc<Provider>>,
+    pub disabled_providers: Vec<String>,
+    prices: HashMap<String, Price>,
+    fallbacks: HashMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub rpm: Option<u64>,
+    pub tpm: Option<u64>,
+    pub budget: Option<Microdollars>,
+    pub reset: Reset,
+}
+
+impl Limits {
+    pub fn any(&self) -> bool {
+        self.rpm.is_some() || self.tpm.is_some() || self.budget.is_some()
+    }
+
+    /// The first day of the budget period that `today` lies in.
+    pub fn period_start(&self, today: Day) -> Day {
+        match self.reset {
+            Reset::Never => Day::FIRST,
+            Reset::Daily => today,
+            Reset::Monthly => today.first_of_month(),
+        }
+    }
+
+    pub fn next_reset(&self, today: Day) -> Option<Day> {
+        match self.reset {
+            Reset::Never => None,
+            Reset::Daily => Some(today.next()),
+            Reset::Monthly => Some(today.first_of_next_month()),
+        }
+    }
+}
+
+impl Settings {
+    pub fn new(config: &Config) -> Self {
+        let resolve = |model: &String| config.aliases.get(model).unwrap_or(model).clone();
+        // A price filed under an alias also prices its target, unless that has one of its own.
+        let by_alias = config.pricing.iter().map(|(model, price)| (resolve(model), *price));
+        let fallbacks = config
+            .fallbacks
+            .iter()
+            .map(|(model, others)| (resolve(model), others.iter().map(resolve).collect()));
+        Self {
+            keys: config.keys.clone(),
+            extensions: config.extensions.clone(),
+            providers: config.providers.clone(),
+            disabled_providers: config.disabled.providers.clone(),
+            prices: by_alias.chain(config.pricing.clone()).collect(),
+            fallbacks: fallbacks.collect(),
+        }
+    }
+
+    /// Each limit is the key's own, else the one for its name, else the default.
+    pub fn limits(&self, name: &str, key: Option<&Key>) -> Limits {
+        let (rates, budgets) =
+            (self.extensions.rate_limit.as_ref(), self.extensions.budget.as_ref());
+        let own_rate = key.and_then(|key| key.rate_limit).unwrap_or_default();
+        let named_rate = rates.and_then(|rates| rates.keys.get(name).copied()).unwrap_or_default();
+        let named_budget = budgets.and_then(|budgets| budgets.keys.get(name));
+        let dollars = (key.and_then(|key| key.budget))
+            .or_else(|| named_budget?.budget)
+            .or_else(|| budgets?.default_budget);
+        Limits {
+            rpm: own_rate.rpm.or(named_rate.rpm).or_else(|| rates?.rpm),
+            tpm: own_rate.tpm.or(named_rate.tpm).or_else(|| rates?.tpm),
+            budget: dollars
+                .map(Microdollars::from_dollars)
+                .or_else(|| budgets?.default_limit.map(Microdollars)),
+            reset: (key.and_then(|key| key.budget_reset))
+                .or_else(|| named_budget?.reset)
+                .unwrap_or_else(|| budgets.map(|budgets| budgets.reset).unwrap_or_default()),
+        }
+    }
+
+    pub fn price(&self, model: &str) -> Option<&Price> {
+        self.prices.get(model)
+    }
+
+    /// The most that a call can cost, whichever of the model's fallbacks ends up serving it.
+    pub fn ceiling(&self, model: &str, prompt: u64, max_output: Option<u64>) -> Microdollars {
+        let configured =
+            self.extensions.budget.as_ref().and_then(|budget| budget.uncapped_output_tokens);
+        let output = max_output.or(configured).unwrap_or(UNCAPPED_OUTPUT_TOKENS);
+        let others = self.fallbacks.get(model).into_iter().flatten().map(String::as_str);
+        let prices = others.chain([model]).filter_map(|model| self.price(model));
+        prices.map(|price| price.ceiling(prompt, output)).max().unwrap_or_default()
+    }
+
+    pub fn retention(&self) -> Retention {
+        let audit = self.extensions.audit;
+        let age = Duration::from_hours(24 * u64::from(audit.retention_days));
+        Retention { records: audit.max_records.into(), age }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Env;
+
+    fn settings(text: &str) -> Settings {
+        Settings::new(&Config::from_text("config.toml".as_ref(), text, &Env::default()).unwrap())
+    }
+
+    #[test]
+    fn the_most_specific_limit_wins() {
+        let settings = settings(
+            "[[keys]]\nname = 'a'\nkey = 'k'\nrate_limit = { rpm = 1 }\nbudget_reset = 'daily'\n\
+             [extensions.rate_limit]\nrequests_per_minute = 60\ntpm = 900\nkeys.'agent:crab'.tpm = 5\n\
+             [extensions.budget]\ndefault_limit = 7\nreset = 'monthly'\nkeys.a.budget = 0.5",
+        );
+        let of = |name, key| {
+            let Limits { rpm, tpm, budget, reset } = settings.limits(name, key);
+            (rpm.unwrap(), tpm.unwrap(), budget.unwrap().0, reset)
+        };
+        assert_eq!(of("a", settings.keys.first()), (1, 900, 500_000, Reset::Daily));
+        assert_eq!(of("agent:crab", None), (60, 5, 7, Reset::Monthly));
+    }
+
+    #[test]
+    fn periods_follow_the_calendar() {
+        let today = Day::of(jiff::civil::date(2028, 2, 29));
+        let period = |reset| {
+            let limits = Limits { reset, ..Limits::default() };
+            format!("{} {}", limits.period_start(today), limits.next_reset(today).unwrap())
+        };
+        assert_eq!(period(Reset::Daily), "2028-02-29 2028-03-01");
+        assert_eq!(period(Reset::Monthly), "2028-02-01 2028-03-01");
+    }
+
+    #[test]
+    fn a_reservation_covers_the_dearest_fallback() {
+        let settings = settings(
+            "[fallbacks]\ncheap = ['dear']\n[pricing]\n\
+             cheap.completion_cost_per_million = 1\ndear.completion_cost_per_million = 9",
+        );
+        assert_eq!(settings.ceiling("cheap", 0, Some(10)), Microdollars(90));
+        assert_eq!(settings.ceiling("free", 0, None), Microdollars(0));
+    }
+}

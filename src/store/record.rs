@@ -1,0 +1,92 @@
+//! One request as the audit log keeps it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Counts, Millis};
+
+/// Names a request in its reply's `x-request-id`, in the logs and in its hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(u128);
+
+impl RequestId {
+    pub fn new() -> Self {
+        // The generator has only 64 bits of state, so the time keeps two processes apart.
+        Self(u128::from(Millis::now().0) << 64 | u128::from(fastrand::u64(..)))
+    }
+}
+
+impl Default for RequestId {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "req_{:028x}", self.0)
+    }
+}
+
+impl FromStr for RequestId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(text.trim_start_matches("req_"), 16).map(Self)
+    }
+}
+
+impl Serialize for RequestId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RequestId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// It holds no prompt, reply or secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: RequestId,
+    /// When the request ended.
+    pub at: Millis,
+    pub key: Arc<str>,
+    pub route: Cow<'static, str>,
+    pub model: Arc<str>,
+    /// Empty if no provider was called.
+    pub provider: Arc<str>,
+    pub status: u16,
+    pub latency_ms: u32,
+    pub first_token_ms: Option<u32>,
+    pub retries: u32,
+    pub cached: bool,
+    /// What it adds to its key's usage: all zero for a request that was refused or failed unserved.
+    pub counts: Counts,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LogFilter {
+    pub key: Option<String>,
+    pub model: Option<String>,
+    pub since: Millis,
+    pub until: Option<Millis>,
+    pub limit: usize,
+}
+
+impl LogFilter {
+    pub(super) fn matches(&self, record: &Record) -> bool {
+        self.key.as_deref().is_none_or(|key| *key == *record.key)
+            && self.model.as_deref().is_none_or(|model| *model == *record.model)
+            && record.at >= self.since
+            && self.until.is_none_or(|until| record.at <= until)
+    }
+}

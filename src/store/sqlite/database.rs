@@ -1,0 +1,239 @@
+//! The SQL behind the SQLite store. Everything here blocks.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+
+use crate::chat::Microdollars;
+use crate::paths;
+use crate::store::batch::Batch;
+use crate::store::*;
+
+/// Applied in order. `PRAGMA user_version` counts those that a file has had.
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Database(Connection);
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        create_private(path)?;
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_transaction_behavior(TransactionBehavior::Immediate);
+        if version(&connection)? != MIGRATIONS.len() {
+            migrate(&mut connection)?;
+        }
+        connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024")?;
+        Ok(Self(connection))
+    }
+
+    pub fn write(&mut self, batch: &Batch, retention: Retention) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        for row in batch.usage.rows(Day::FIRST) {
+            let [a, b, c, d, e, f, g, h] = <[u64; 8]>::from(row.counts).map(signed);
+            transaction
+                .prepare_cached(
+                    "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET
+                     requests = requests + ?4, estimated = estimated + ?5, input = input + ?6,
+                     cache_read = cache_read + ?7, cache_write = cache_write + ?8, output = output + ?9,
+                     reasoning = reasoning + ?10, cost = cost + ?11",
+                )?
+                .execute(params![row.key, row.day.0, row.model, a, b, c, d, e, f, g, h])?;
+        }
+        if retention.records > 0 {
+            let mut insert =
+                transaction.prepare_cached("INSERT INTO log (at, record) VALUES (?1, ?2)")?;
+            for record in &batch.records {
+                insert.execute(params![signed(record.at.0), serde_json::to_string(record)?])?;
+            }
+        }
+        let oldest =
+            batch.records.back().map_or(Millis(0), |newest| newest.at.minus(retention.age));
+        transaction
+            .prepare_cached(
+                "DELETE FROM log WHERE id < max((SELECT max(id) + 1 - ?1 FROM log),
+                 coalesce((SELECT id FROM log WHERE at >= ?2 ORDER BY id LIMIT 1), (SELECT max(id) + 1 FROM log)))",
+            )?
+            .execute([signed(retention.records), signed(oldest.0)])?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn spent(&self, key: &str, since: Day) -> Result<Microdollars> {
+        let mut select = self.0.prepare_cached(
+            "SELECT coalesce(sum(cost), 0) FROM usage WHERE key = ?1 AND day >= ?2",
+        )?;
+        Ok(Microdollars(unsigned(select.query_row(params![key, since.0], |row| row.get(0))?)))
+    }
+
+    pub fn usage(&self, since: Day) -> Result<Vec<UsageRow>> {
+        let mut select = self.0.prepare("SELECT * FROM usage WHERE day >= ?1")?;
+        let rows = select.query_map([since.0], |row| {
+            let mut counts = [0; 8];
+            for (column, count) in (3_usize..).zip(&mut counts) {
+                *count = unsigned(row.get(column)?);
+            }
+            Ok(UsageRow {
+                key: row.get(0)?,
+                day: Day(row.get(1)?),
+                model: row.get(2)?,
+                counts: counts.into(),
+            })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    pub fn logs(&self, filter: &LogFilter) -> Result<Vec<Record>> {
+        let mut select = self.0.prepare(
+            "SELECT record FROM log WHERE at >= ?1 AND (?2 IS NULL OR at <= ?2)
+             AND (?3 IS NULL OR record ->> 'key' = ?3) AND (?4 IS NULL OR record ->> 'model' = ?4)
+             ORDER BY id DESC LIMIT ?5",
+        )?;
+        let (since, until) = (signed(filter.since.0), filter.until.map(|until| signed(until.0)));
+        let arguments =
+            params![since, until, filter.key, filter.model, signed(filter.limit as u64)];
+        let rows = select.query_map(arguments, |row| row.get::<_, String>(0))?;
+        rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+    }
+
+    pub fn cache_get(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        let mut select =
+            self.0.prepare_cached("SELECT body FROM cache WHERE key = ?1 AND expires > ?2")?;
+        let body = select.query_row(params![key, signed(now.0)], |row| row.get::<_, Vec<u8>>(0));
+        Ok(body.optional()?.map(Bytes::from))
+    }
+
+    pub fn cache_put(&mut self, entry: &CacheEntry, now: Millis, capacity: u64) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        transaction.prepare_cached("DELETE FROM cache WHERE key = ?1")?.execute([entry.key])?;
+        let arguments = params![entry.key, signed(entry.expires.0), entry.body.as_ref()];
+        transaction
+            .prepare_cached("INSERT INTO cache (key, expires, body) VALUES (?1, ?2, ?3)")?
+            .execute(arguments)?;
+        let evict_oldest = "DELETE FROM cache WHERE id = (SELECT min(id) FROM cache)
+                            AND (expires <= ?1 OR (SELECT cache_bytes FROM state) > ?2)";
+        while transaction
+            .prepare_cached(evict_oldest)?
+            .execute([signed(now.0), signed(capacity)])?
+            > 0
+        {}
+        Ok(transaction.commit()?)
+    }
+
+    pub fn cache_clear(&self) -> Result<()> {
+        Ok(self.0.execute_batch("DELETE FROM cache")?)
+    }
+
+    pub fn entries(&self, known: Option<i64>) -> Result<Option<Entries>> {
+        // The revision comes first: a change between the two reads then only causes another read.
+        let revision =
+            self.0.prepare_cached("SELECT revision FROM state")?.query_row([], |row| row.get(0))?;
+        if known == Some(revision) {
+            return Ok(None);
+        }
+        let mut select = self.0.prepare("SELECT name, value FROM entries")?;
+        let values = select
+            .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect::<Result<_, _>>()?;
+        Ok(Some(Entries { revision, values }))
+    }
+
+    /// Synced to the disk, so that not even a power cut brings back a revoked key.
+    pub fn swap(&mut self, change: &Swap) -> Result<bool> {
+        self.0.execute_batch("PRAGMA synchronous = FULL")?;
+        let swapped = swap(&mut self.0, change);
+        self.0.execute_batch("PRAGMA synchronous = NORMAL")?;
+        swapped
+    }
+
+    /// Makes SQLite answer as on a full disk once the file would grow past `pages`.
+    #[cfg(test)]
+    pub fn limit_pages(&self, pages: u32) -> Result<()> {
+        Ok(self.0.pragma_update_and_check(None, "max_page_count", pages, |_| Ok(()))?)
+    }
+}
+
+fn swap(connection: &mut Connection, Swap { name, old, new }: &Swap) -> Result<bool> {
+    let transaction = connection.transaction()?;
+    let current =
+        transaction
+            .query_row("SELECT value FROM entries WHERE name = ?1", [name], |row| row.get(0));
+    if current.optional()? != *old {
+        return Ok(false);
+    }
+    match new {
+        Some(value) => {
+            transaction.execute("REPLACE INTO entries VALUES (?1, ?2)", [name, value])?
+        }
+        None => transaction.execute("DELETE FROM entries WHERE name = ?1", [name])?,
+    };
+    transaction.execute("UPDATE state SET revision = ?1", [new_revision()])?;
+    transaction.commit()?;
+    Ok(true)
+}
+
+/// The file holds provider keys. SQLite gives its side files the mode of this one.
+fn create_private(path: &Path) -> Result<()> {
+    // Closing any handle on an open database would drop this process's locks on it.
+    if path.exists() {
+        return Ok(());
+    }
+    if let Some(folder) =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.exists())
+    {
+        paths::create_private_dir(folder)?;
+    }
+    paths::private_options().create(true).append(true).open(path)?;
+    Ok(())
+}
+
+fn version(connection: &Connection) -> Result<usize> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(
+        version as usize <= MIGRATIONS.len(),
+        "its schema is version {version}, which a newer CrabTalk wrote: upgrade, or name another file in [storage]"
+    );
+    Ok(version as usize)
+}
+
+fn migrate(connection: &mut Connection) -> Result<()> {
+    // An empty file has nothing to lose, and syncing it would be most of a first start's time.
+    if connection.pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))? == 0 {
+        connection.execute_batch("PRAGMA synchronous = OFF")?;
+    }
+    enable_wal(connection)?;
+    let transaction = connection.transaction()?;
+    // Read again under the write lock: another process may have got here first.
+    for migration in MIGRATIONS.iter().skip(version(&transaction)?) {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    Ok(transaction.commit()?)
+}
+
+/// SQLite ignores the busy timeout when two processes change the journal mode at once.
+fn enable_wal(connection: &Connection) -> Result<()> {
+    let started = std::time::Instant::now();
+    loop {
+        match connection.pragma_update_and_check(None, "journal_mode", "WAL", |_| Ok(())) {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && started.elapsed() < BUSY_TIMEOUT =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return Ok(result?),
+        }
+    }
+}
+
+fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+fn unsigned(number: i64) -> u64 {
+    u64::try_from(number).unwrap_or(0)
+}
