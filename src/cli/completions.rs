@@ -1,12 +1,33 @@
-//! `crabtalk completions`.
+//! `crabtalk completions`: a completion script for a shell.
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
 
-#[derive(clap::Args, Default)]
-pub struct Args {}
+use super::{Cli, Context};
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+const EXAMPLES: &str = "\
+Examples:
+  crabtalk completions bash > ~/.local/share/bash-completion/completions/crabtalk
+  crabtalk completions zsh > ~/.zfunc/_crabtalk
+  crabtalk completions fish > ~/.config/fish/completions/crabtalk.fish";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The shell to complete for [default: the one in $SHELL]
+    shell: Option<Shell>,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    let shell = (args.shell.or_else(|| Shell::from_shell_path(context.env.get("SHELL")?)))
+        .context("cannot tell which shell you use: name it, as in `crabtalk completions bash`")?;
+    // The generator panics when it cannot write, so it does not get the pipe itself.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "crabtalk", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,73 @@
-//! `crabtalk run`.
+//! `crabtalk run`: one turn, for scripts and pipes.
 
+use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 
-#[derive(clap::Args, Default)]
-pub struct Args {}
+use super::{Context, chat};
+use crate::repl::{self, Once};
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+const EXAMPLES: &str = "\
+Examples:
+  crabtalk run 'What is in @Cargo.toml?'
+  git diff | crabtalk run 'Write a commit message' > message.txt
+  crabtalk run --continue 'Make it shorter'
+  crabtalk run --json 'Count the tests' | jq -r .content
+
+The answer goes to stdout and progress to stderr. The exit code is 1 if the turn fails,
+and 130 if it is cancelled.";
+
+/// Leaves room for the prompt and attachments in one protocol frame.
+const PIPED_LIMIT: u64 = 12 << 20;
+/// How long standard input may stay open before we say that we are waiting for it.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// What to ask; piped input is appended, and @path attaches a file
+    #[arg(value_name = "PROMPT")]
+    words: Vec<String>,
+    #[command(flatten)]
+    partner: chat::Partner,
+    /// Go on with the latest conversation instead of starting a new one
+    #[arg(short = 'c', long = "continue")]
+    resume: bool,
+    /// Print one JSON object with the answer, tool calls, usage and cost
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    let prompt = if args.words == ["-"] { String::new() } else { args.words.join(" ") };
+    let piped = if io::stdin().is_terminal() { Vec::new() } else { read_piped().await? };
+    ensure!(
+        !prompt.trim().is_empty() || !piped.trim_ascii().is_empty(),
+        "nothing to send: give a prompt, as in `crabtalk run \"Hello\"`, or pipe one in"
+    );
+    let (link, chat) = chat::prepare(context, args.partner).await?;
+    repl::once(&link, &chat, Once { prompt, piped, resume: args.resume, json: args.json }).await
+}
+
+async fn read_piped() -> Result<Vec<u8>> {
+    let mut reading = tokio::task::spawn_blocking(|| {
+        let mut bytes = Vec::new();
+        io::stdin().take(PIPED_LIMIT + 1).read_to_end(&mut bytes).map(|_| bytes)
+    });
+    let read = match tokio::time::timeout(QUIET_WAIT, &mut reading).await {
+        Ok(read) => read,
+        Err(_) => {
+            eprintln!("Waiting for standard input to end; add `< /dev/null` if there is none.");
+            reading.await
+        }
+    };
+    let bytes = read?.context("cannot read standard input")?;
+    ensure!(
+        bytes.len() as u64 <= PIPED_LIMIT,
+        "piped input is over the limit of {} MiB",
+        PIPED_LIMIT >> 20
+    );
+    Ok(bytes)
 }

@@ -1,0 +1,167 @@
+//! An agent's questions and a tool's requests for approval, answered one at a time.
+
+use crossterm::event::{Event, KeyCode};
+use ratatui::text::{Line, Span};
+use serde_json::{Map, Value};
+
+use super::look::INDENT;
+use crate::protocol::wire::{AskQuestion, AskUserEvent};
+use crate::terminal::{Choice, Field, Menu, hang, one_line, theme, visible};
+
+pub struct Ask {
+    event: AskUserEvent,
+    answers: Vec<String>,
+    menu: Menu,
+    /// An answer in the user's own words. It takes the menu's place while it holds any text.
+    own: Field,
+}
+
+impl Ask {
+    pub fn new(event: AskUserEvent) -> Self {
+        Self {
+            menu: menu(event.questions.first()),
+            event,
+            answers: Vec::new(),
+            own: Field::default(),
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.event.id
+    }
+
+    /// `None` once all are answered.
+    pub fn question(&self) -> Option<&AskQuestion> {
+        self.event.questions.get(self.answers.len())
+    }
+
+    /// The question in full. It goes to the scrollback, so that no part of a long one is hidden.
+    pub fn heading(&self, columns: usize) -> Vec<Line<'static>> {
+        let Some(question) = self.question() else { return Vec::new() };
+        let marker =
+            Span::styled("? ", if self.event.approval { theme::WARNING } else { theme::SELECTED });
+        let mut title = one_line(&question.header);
+        if self.event.questions.len() > 1 {
+            title =
+                format!("{title} ({} of {})", self.answers.len() + 1, self.event.questions.len());
+        }
+        let text = visible(question.question.trim());
+        if title.is_empty() {
+            return hang(marker, &text, theme::STRONG, columns);
+        }
+        [
+            hang(marker, title.trim(), theme::STRONG, columns),
+            hang(Span::raw(INDENT), &text, theme::PLAIN, columns),
+        ]
+        .concat()
+    }
+
+    pub fn lines(&self, columns: usize, rows: usize) -> Vec<Line<'static>> {
+        let hint = |keys: &str| Line::styled(format!("{INDENT}{keys} · esc cancel"), theme::FAINT);
+        if self.is_typing() {
+            let typed = [
+                vec![Span::styled("› ", theme::SELECTED)],
+                self.own.spans(columns.saturating_sub(2)),
+            ]
+            .concat();
+            return vec![Line::from(typed), hint("enter answer")];
+        }
+        let mut lines = self.menu.lines(columns, rows.saturating_sub(3));
+        lines.push(hint(&format!(
+            "{}{}",
+            self.menu.keys(),
+            if self.event.approval { "" } else { " · or type an answer" }
+        )));
+        lines
+    }
+
+    /// Gives the answer to the current question once the user has confirmed one.
+    pub fn handle(&mut self, input: &Event) -> Option<String> {
+        let question = self.question()?.clone();
+        let key = input.as_key_press_event();
+        let is_text = key.is_none_or(
+            |key| matches!(key.code, KeyCode::Char(c) if c != ' ' && !c.is_ascii_digit()),
+        );
+        let answer = if self.is_typing() || (is_text && !self.event.approval) {
+            self.own.handle(input);
+            Some(self.own.text().trim().to_owned()).filter(|text| {
+                !text.is_empty() && key.is_some_and(|key| key.code == KeyCode::Enter)
+            })?
+        } else if is_text {
+            // Whatever is typed at an approval, short of `y`, must not leave the cursor on yes.
+            let yes = matches!(key?.code, KeyCode::Char('y' | 'Y'));
+            self.menu = menu(Some(&question)).at(if yes { 0 } else { usize::MAX });
+            return None;
+        } else {
+            let chosen =
+                self.menu.press(&key?)?.into_iter().filter_map(|index| question.options.get(index));
+            chosen.map(|option| option.label.as_str()).collect::<Vec<_>>().join(", ")
+        };
+        self.answers.push(answer.clone());
+        self.menu = menu(self.question());
+        self.own = Field::default();
+        Some(answer)
+    }
+
+    /// The content of the reply: a JSON object from each question to its answer.
+    pub fn reply(&self) -> String {
+        let pairs = self.event.questions.iter().zip(&self.answers);
+        Value::Object(
+            pairs
+                .map(|(asked, answer)| (asked.question.clone(), answer.as_str().into()))
+                .collect::<Map<_, _>>(),
+        )
+        .to_string()
+    }
+
+    fn is_typing(&self) -> bool {
+        !self.own.is_empty() || self.question().is_some_and(|question| question.options.is_empty())
+    }
+}
+
+fn menu(question: Option<&AskQuestion>) -> Menu {
+    let options = question.iter().flat_map(|question| &question.options);
+    Menu::new(options.map(|option| Choice::new(&option.label, &option.description)).collect())
+        .multiple(question.is_some_and(|question| question.multi_select))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::wire::AskOption;
+
+    fn check(approval: bool, multi_select: bool, keys: &str, reply: &str) {
+        let options = ["Yes", "Always", "No"]
+            .map(|label| AskOption { label: label.into(), ..Default::default() })
+            .into();
+        let questions = vec![AskQuestion {
+            question: "Go?".into(),
+            options,
+            multi_select,
+            ..Default::default()
+        }];
+        let mut ask = Ask::new(AskUserEvent { questions, approval, id: 1 });
+        for code in keys
+            .chars()
+            .map(|c| if c == '↓' { KeyCode::Down } else { KeyCode::Char(c) })
+            .chain([KeyCode::Enter])
+        {
+            ask.handle(&Event::Key(code.into()));
+        }
+        assert_eq!(ask.reply(), format!(r#"{{"Go?":"{reply}"}}"#));
+    }
+
+    #[test]
+    fn a_question_takes_one_option_several_or_free_text() {
+        check(false, false, "↓", "Always");
+        check(false, true, " ↓↓ ", "Yes, No");
+        check(false, false, "in 5 minutes", "in 5 minutes");
+    }
+
+    #[test]
+    fn words_typed_at_an_approval_do_not_approve() {
+        check(true, false, "y", "Yes");
+        check(true, false, "no", "No");
+        check(true, false, "hello", "No");
+    }
+}

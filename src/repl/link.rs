@@ -1,0 +1,96 @@
+//! The way to the daemon. Every request opens its own connection, so a restart costs nothing.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+
+use crate::expect;
+use crate::paths::Home;
+use crate::protocol::client::Client;
+use crate::protocol::{Request, SessionId, wire};
+
+/// How long a daemon that someone else is restarting gets to come back before we start one.
+const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(100);
+
+pub struct Link<'a> {
+    pub home: &'a Home,
+    pub tcp: bool,
+    pub launcher: &'a dyn Launcher,
+}
+
+/// Starting the daemon is the business of the layer above.
+pub trait Launcher {
+    fn launch(&self) -> LocalBoxFuture<'_, Result<Client>>;
+}
+
+impl Link<'_> {
+    /// Connects only if the daemon is up.
+    pub(super) async fn try_connect(&self) -> Result<Client> {
+        if self.tcp {
+            Client::connect_tcp(self.home).await
+        } else {
+            Client::connect(self.home).await
+        }
+    }
+
+    pub(super) async fn connect(&self) -> Result<Client> {
+        for _ in 0..PATIENCE.as_millis() / RETRY.as_millis() {
+            match self.try_connect().await {
+                Ok(client) => return Ok(client),
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+        self.launcher.launch().await
+    }
+
+    /// Newest first. An empty `agent` or `sender` matches all.
+    pub(super) async fn conversations(
+        &self,
+        agent: &str,
+        sender: &str,
+    ) -> Result<Vec<wire::ConversationInfo>> {
+        let filter =
+            wire::ListConversationsMsg { agent: agent.to_owned(), sender: sender.to_owned() };
+        let mut client = self.connect().await?;
+        Ok(expect!(client, Request::ListConversations(filter) => ConversationList)?.conversations)
+    }
+
+    pub(super) async fn history(
+        &self,
+        session: SessionId,
+        last: u32,
+    ) -> Result<Vec<wire::HistoryEntry>> {
+        let mut client = self.connect().await?;
+        Ok(expect!(client, Request::GetHistory(wire::GetHistoryMsg { session: session.0, last }) => History)?.entries)
+    }
+
+    pub(super) async fn agents(&self) -> Result<Vec<wire::AgentInfo>> {
+        let mut client = self.connect().await?;
+        Ok(expect!(client, Request::ListAgents(wire::ListAgentsMsg {}) => AgentList)?.agents)
+    }
+
+    /// Each usable model once, with its first provider.
+    pub(super) async fn models(&self) -> Result<Vec<wire::ModelInfo>> {
+        let mut client = self.connect().await?;
+        let mut models =
+            expect!(client, Request::ListModels(wire::ListModelsMsg {}) => ModelList)?.models;
+        let mut seen = std::collections::HashSet::new();
+        models.retain(|model| model.enabled && seen.insert(model.name.clone()));
+        Ok(models)
+    }
+
+    pub(super) async fn skills(&self) -> Result<Vec<wire::SkillInfo>> {
+        let mut client = self.connect().await?;
+        let mut skills =
+            expect!(client, Request::ListSkills(wire::ListSkillsMsg {}) => SkillList)?.skills;
+        skills.retain(|skill| skill.enabled && skill.problem.is_empty());
+        Ok(skills)
+    }
+
+    pub(super) async fn stats(&self) -> Result<wire::DaemonStats> {
+        let mut client = self.connect().await?;
+        expect!(client, Request::GetStats(wire::GetStats {}) => Stats)
+    }
+}

@@ -1,0 +1,230 @@
+//! How a tool call looks: one line while it runs, then its outcome or its diff.
+
+use std::time::{Duration, Instant};
+
+use ratatui::text::{Line, Span};
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use super::look::{INDENT, shorten};
+use super::usage::duration;
+use crate::protocol::wire;
+use crate::terminal::{clean, clip, hang, one_line, theme, visible};
+
+const OUTPUT_LINES: usize = 4;
+const DIFF_LINES: usize = 40;
+const NEW_FILE_LINES: usize = 12;
+const DIFF_CONTEXT: usize = 2;
+
+/// The arguments that say most about a call, in order of preference.
+const TELLING: [&str; 8] =
+    ["command", "pattern", "path", "query", "url", "name", "prompt", "action"];
+
+pub struct Call {
+    pub id: String,
+    name: String,
+    arguments: Value,
+    started: Instant,
+    diff_shown: bool,
+}
+
+impl Call {
+    pub fn new(info: &wire::ToolCallInfo) -> Self {
+        let arguments = serde_json::from_str(&info.arguments)
+            .unwrap_or_else(|_| info.arguments.as_str().into());
+        Self {
+            id: info.id.clone(),
+            name: one_line(&info.name),
+            arguments,
+            started: Instant::now(),
+            diff_shown: false,
+        }
+    }
+
+    pub fn running(&self, marker: &str, columns: usize) -> Line<'static> {
+        let seconds = self.started.elapsed().as_secs();
+        let elapsed = if seconds == 0 { String::new() } else { format!("{seconds}s") };
+        self.headline(Span::styled(format!("{marker} "), theme::ACCENT), &elapsed, columns)
+    }
+
+    pub fn replayed(&self, columns: usize) -> Line<'static> {
+        self.headline(Span::styled("• ", theme::FAINT), "", columns)
+    }
+
+    /// The headline, then the diff of an edit, or the output of a command or of a failure.
+    pub fn finished(&self, result: &wire::ToolResultEvent, columns: usize) -> Vec<Line<'static>> {
+        let marker = if result.is_error {
+            Span::styled("✗ ", theme::BAD)
+        } else {
+            Span::styled("✓ ", theme::GOOD)
+        };
+        let mut lines = vec![self.headline(
+            marker,
+            &duration(Duration::from_millis(result.duration_ms)),
+            columns,
+        )];
+        if result.is_error || self.name == "bash" {
+            lines.extend(excerpt(&result.output, columns));
+        } else if !self.diff_shown {
+            let most = if self.name == "write_file" { NEW_FILE_LINES } else { DIFF_LINES };
+            lines.extend(shorten(self.diff(columns), most));
+        }
+        lines
+    }
+
+    /// The whole change that this call would make, once, if `question` asks to approve it.
+    pub fn preview(&mut self, question: &str, columns: usize) -> Vec<Line<'static>> {
+        let path = self.text("path").map(|path| path.trim_start_matches("./"));
+        if self.diff_shown || !path.is_some_and(|path| question.contains(path)) {
+            return Vec::new();
+        }
+        self.diff_shown = true;
+        self.diff(columns)
+    }
+
+    fn headline(&self, marker: Span<'static>, time: &str, columns: usize) -> Line<'static> {
+        let time = Span::styled(
+            if time.is_empty() { String::new() } else { format!(" · {time}") },
+            theme::FAINT,
+        );
+        let subject = Some(self.subject())
+            .filter(|subject| !subject.is_empty())
+            .map(|subject| format!(" {subject}"));
+        let spans = vec![
+            marker,
+            Span::styled(self.name.as_str(), theme::STRONG),
+            Span::raw(subject.unwrap_or_default()),
+        ];
+        let mut line = clip(&Line::from(spans), columns.saturating_sub(time.width()));
+        line.spans.push(time);
+        line
+    }
+
+    fn subject(&self) -> String {
+        let each = |list: &str, key: &str| {
+            let items = self.arguments.get(list)?.as_array()?.iter();
+            Some(items.filter_map(|item| item.get(key)?.as_str()).collect::<Vec<_>>().join(", "))
+        };
+        let subject = (TELLING.iter().find_map(|key| self.text(key)).map(str::to_owned))
+            .or_else(|| each("tasks", "agent"))
+            .or_else(|| each("questions", "question"))
+            .unwrap_or_else(|| match &self.arguments {
+                Value::Object(fields) => {
+                    fields.iter().map(|(key, value)| format!("{key}={value} ")).collect()
+                }
+                other => other.as_str().unwrap_or_default().to_owned(),
+            });
+        one_line(&visible(subject.trim()).replace('\n', " ↵ "))
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        self.arguments.get(key)?.as_str()
+    }
+
+    fn diff(&self, columns: usize) -> Vec<Line<'static>> {
+        let (old, new) =
+            match (self.name.as_str(), self.text("old"), self.text("new"), self.text("content")) {
+                ("edit_file", Some(old), Some(new), _) => (old, new),
+                ("write_file", _, _, Some(content)) => ("", content),
+                _ => return Vec::new(),
+            };
+        // Both sides are fragments of a file, so a missing final line feed is no difference.
+        let whole_lines =
+            |text: &str| visible(text).lines().map(|line| format!("{line}\n")).collect::<String>();
+        let (old, new) = (whole_lines(old), whole_lines(new));
+        let diff = TextDiff::configure()
+            .timeout(Duration::from_millis(200))
+            .diff_lines(old.as_str(), new.as_str());
+        let mut lines = Vec::new();
+        for (index, hunk) in diff.grouped_ops(DIFF_CONTEXT).iter().enumerate() {
+            lines.extend((index > 0).then(|| Line::styled(format!("{INDENT}⋮"), theme::FAINT)));
+            for change in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
+                let (sign, style) = match change.tag() {
+                    ChangeTag::Delete => ('-', theme::BAD),
+                    ChangeTag::Insert => ('+', theme::GOOD),
+                    ChangeTag::Equal => (' ', theme::FAINT),
+                };
+                let marker = Span::styled(format!("{INDENT}{sign} "), style);
+                lines.extend(hang(marker, change.value().trim_end_matches('\n'), style, columns));
+            }
+        }
+        lines
+    }
+}
+
+/// The start and the end of a tool's output, where what matters usually is.
+fn excerpt(output: &str, columns: usize) -> Vec<Line<'static>> {
+    let output = clean(output);
+    let mut rows: Vec<_> = output.lines().filter(|row| !row.trim().is_empty()).collect();
+    if let [only] = rows[..] {
+        return shorten(
+            hang(Span::styled("  └ ", theme::FAINT), only, theme::FAINT, columns),
+            OUTPUT_LINES,
+        );
+    }
+    let gap = format!("… {} more lines", rows.len().saturating_sub(OUTPUT_LINES));
+    if rows.len() > OUTPUT_LINES + 1 {
+        rows.splice(OUTPUT_LINES / 2..rows.len() - OUTPUT_LINES / 2, [gap.as_str()]);
+    }
+    let line = |(index, row)| format!("  {} {row}", if index == 0 { '└' } else { ' ' });
+    rows.iter()
+        .enumerate()
+        .map(|row| clip(&Line::styled(line(row), theme::FAINT), columns))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(name: &str, arguments: Value, output: &str, expected: &[&str]) {
+        let call = Call::new(&wire::ToolCallInfo {
+            name: name.into(),
+            arguments: arguments.to_string(),
+            id: "1".into(),
+        });
+        let result = wire::ToolResultEvent {
+            output: output.into(),
+            duration_ms: 1250,
+            ..Default::default()
+        };
+        assert_eq!(
+            call.finished(&result, 40).iter().map(Line::to_string).collect::<Vec<_>>(),
+            expected
+        );
+    }
+
+    #[test]
+    fn a_long_command_is_cut_and_keeps_its_duration() {
+        check(
+            "bash",
+            json!({"command": "cargo test --workspace --all-features"}),
+            "1\n2\n3\n4\n5\n6\n\x1b[31m7",
+            &[
+                "✓ bash cargo test --workspace --… · 1.2s",
+                "  └ 1",
+                "    2",
+                "    … 3 more lines",
+                "    6",
+                "    7",
+            ],
+        );
+    }
+
+    #[test]
+    fn an_edit_shows_as_a_diff() {
+        check(
+            "edit_file",
+            json!({"path": "a.txt", "old": "keep\nold", "new": "keep\nnew\n"}),
+            "done",
+            &["✓ edit_file a.txt · 1.2s", "    keep", "  - old", "  + new"],
+        );
+    }
+
+    #[test]
+    fn an_unknown_tool_shows_its_arguments() {
+        check("weather", json!({"city": "Oslo"}), "rain", &["✓ weather city=\"Oslo\" · 1.2s"]);
+    }
+}
