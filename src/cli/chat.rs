@@ -70,7 +70,7 @@ pub(super) async fn resume(context: &Context, args: ResumeArgs) -> Result<ExitCo
 pub(super) async fn prepare(context: &Context, partner: Partner) -> Result<(Link<'_>, Chat)> {
     let agent = partner.agent.or(context.agent.clone()).unwrap_or_else(|| DEFAULT_AGENT.to_owned());
     let model = partner.model.or(context.model.clone());
-    let model = setup::ensure_model(context, model.as_deref()).await?;
+    let model = setup::ensure_model(context, &agent, model.as_deref()).await?;
     daemon::ensure_running(context).await?;
     let login = context.env.get("USER").or(context.env.get("USERNAME"));
     let cwd = std::env::current_dir().context("cannot read the current folder")?;
