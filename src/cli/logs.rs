@@ -1,12 +1,22 @@
-//! `crabtalk logs`.
+//! `crabtalk logs`: the end of a service's log.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-#[derive(clap::Args, Default)]
-pub struct Args {}
+use super::Context;
+use crate::service::{self, LogArgs};
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+#[derive(clap::Args)]
+pub struct Args {
+    /// The service, such as `telegram`
+    #[arg(default_value = "daemon")]
+    service: String,
+    #[command(flatten)]
+    tail: LogArgs,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    args.tail.print(&service::log_path(&context.home, &args.service)?).await?;
+    Ok(ExitCode::SUCCESS)
 }
