@@ -1,4 +1,4 @@
-//! `crabtalk sandbox`.
+//! The hidden command that supervises one shell command for the daemon.
 
 use std::process::ExitCode;
 
@@ -8,5 +8,5 @@ use anyhow::Result;
 pub struct Args {}
 
 pub(super) fn run(_args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+    Ok(crate::tools::sandbox::supervise().into())
 }

@@ -1,0 +1,50 @@
+//! Who is calling a tool, from where, and with which rights.
+
+use std::{iter, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::HostRequest;
+use crate::{
+    config::{Agent, Config, permissions::Rule},
+    protocol::SessionId,
+};
+
+#[derive(Clone)]
+pub struct Context {
+    pub config: Arc<Config>,
+    pub agent: Arc<Agent>,
+    /// The agents that delegated to this one. Their limits bind it too.
+    pub ancestors: Vec<Arc<Agent>>,
+    pub sender: String,
+    pub session: SessionId,
+    pub cwd: PathBuf,
+    pub cancel: CancellationToken,
+    pub grants: Grants,
+    pub host: mpsc::Sender<HostRequest>,
+}
+
+impl Context {
+    /// The agent, then its ancestors.
+    pub fn lineage(&self) -> impl Iterator<Item = &Agent> {
+        iter::once(&self.agent).chain(&self.ancestors).map(Arc::as_ref)
+    }
+}
+
+/// The `allowed-tools` of the skills loaded in this turn. Clones share one list.
+#[derive(Clone, Debug, Default)]
+pub struct Grants(Arc<Mutex<Vec<Rule>>>);
+
+impl Grants {
+    /// Adds entries such as `Read` or `Bash(git add:*)`. One that is not a rule grants nothing.
+    pub fn extend(&self, entries: impl IntoIterator<Item = impl AsRef<str>>) {
+        let rules = entries.into_iter().filter_map(|entry| entry.as_ref().parse().ok());
+        self.0.lock().extend(rules.collect::<Vec<Rule>>());
+    }
+
+    pub(super) fn rules(&self) -> Vec<Rule> {
+        self.0.lock().clone()
+    }
+}

@@ -1,0 +1,284 @@
+//! Decides whether an action runs, asks or is refused, and inside which limits.
+//!
+//! Each agent in a chain of delegation is judged on its own, and the strictest outcome holds.
+
+mod shell;
+mod subject;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use self::subject::{Bases, Subject};
+use super::{
+    Action, Context, Effect,
+    sandbox::{self, Backend, Jail, Level, Plan, resolve},
+};
+use crate::{
+    config::ledger::Location,
+    config::permissions::{Mode, Permissions, Rule},
+    paths::Home,
+};
+
+/// Tools that can do nothing in `read-only` mode.
+const WRITERS: &[&str] = &["write_file", "edit_file", "remember", "forget", "memory"];
+
+pub(super) struct Verdict {
+    pub permit: Permit,
+    /// Set when the user must agree first.
+    pub question: Option<Question>,
+}
+
+pub(super) struct Question {
+    pub reason: String,
+    /// The rule that would stop this question from coming again, if any would.
+    pub rule: Option<Rule>,
+}
+
+/// The limits of a call that may run.
+#[derive(Clone, Default)]
+pub(super) struct Permit {
+    /// Where a file action's path led when it was judged.
+    pub path: PathBuf,
+    /// The sandbox of a command, if it runs in one.
+    pub jail: Option<Jail>,
+    plan: Option<Plan>,
+    unreadable: Vec<Rule>,
+    bases: Bases,
+}
+
+impl Permit {
+    /// `path` from the session's folder, if it lies there.
+    pub fn shorten<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.bases.cwd).unwrap_or(path)
+    }
+
+    /// Whether a search may look at `path`, which holds no symlink.
+    pub fn shows(&self, path: &Path) -> bool {
+        let ruled_out = || {
+            let spellings = self.bases.spellings(path);
+            self.unreadable.iter().any(|rule| spellings.iter().any(|text| rule.matches(text)))
+        };
+        !self.plan.as_ref().is_some_and(|plan| is_secret(plan, path))
+            && (self.unreadable.is_empty() || !ruled_out())
+    }
+}
+
+/// The file tools run inside the daemon, where `/proc` would show them its environment.
+fn is_secret(plan: &Plan, path: &Path) -> bool {
+    let in_proc = path.strip_prefix("/proc").ok().and_then(|rest| rest.to_str());
+    plan.level(path) == Level::Hidden
+        || in_proc.is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+/// One agent's permissions laid over the global ones.
+struct Rights<'a> {
+    mode: Mode,
+    network: bool,
+    tables: [&'a Permissions; 2],
+}
+
+impl<'a> Rights<'a> {
+    fn new(global: &'a Permissions, own: &'a Permissions) -> Self {
+        Self {
+            mode: own.mode.or(global.mode).unwrap_or_default(),
+            network: own.network.or(global.network).unwrap_or(false),
+            tables: [global, own],
+        }
+    }
+
+    fn of(context: &'a Context) -> Vec<Self> {
+        let global = &context.config.permissions;
+        context.lineage().map(|agent| Self::new(global, &agent.permissions)).collect()
+    }
+
+    fn list<T>(&self, field: fn(&Permissions) -> &Vec<T>) -> Vec<&'a T> {
+        self.tables.into_iter().flat_map(field).collect()
+    }
+
+    fn writable(&self, home: &Home, cwd: &Path) -> Vec<PathBuf> {
+        if self.mode == Mode::ReadOnly {
+            return Vec::new();
+        }
+        let listed = self.list(|table| &table.writable).into_iter();
+        listed.map(|path| absolute(home, cwd, path)).chain([cwd.to_owned()]).collect()
+    }
+}
+
+/// `path` as a user means it: from `~` if it starts with one, else from `cwd`.
+fn absolute(home: &Home, cwd: &Path, path: impl AsRef<Path>) -> PathBuf {
+    cwd.join(home.expand_tilde(path)).components().collect()
+}
+
+/// Whether `tool` could be of any use to this agent.
+pub(super) fn offers(context: &Context, tool: &str) -> bool {
+    let family = match tool {
+        "edit_file" => "write_file",
+        "search_files" => "read_file",
+        _ => tool,
+    };
+    !Rights::of(context).iter().any(|rights| {
+        let bars = |rule: &Rule| rule.is_bare() && (rule.names(tool) || rule.names(family));
+        rights.mode == Mode::ReadOnly && WRITERS.contains(&tool)
+            || rights.list(|table| &table.deny).into_iter().any(bars)
+    })
+}
+
+/// Judges `action`; a refusal is an error. `saved` holds allow rules that the config in hand lacks.
+/// This reads the file system, so it blocks.
+pub(super) fn judge(
+    home: &Home,
+    scratch: &Path,
+    context: &Context,
+    saved: &[Rule],
+    action: &Action,
+) -> Result<Verdict> {
+    let lineage = Rights::of(context);
+    let bases = Bases::new(home, &context.cwd);
+    let (given, plan) = match &action.effect {
+        Effect::Read(path) | Effect::Write(path) => {
+            (absolute(home, &context.cwd, path), plan(home, scratch, context, &lineage))
+        }
+        Effect::Command { .. } => (PathBuf::new(), plan(home, scratch, context, &lineage)),
+        _ => (PathBuf::new(), None),
+    };
+    let path = resolve(&given);
+    let case = Case {
+        action,
+        subject: Subject::new(action, &given, &path, &bases),
+        path: &path,
+        plan: plan.as_ref(),
+        backend: sandbox::status().backend(),
+        saved,
+    };
+
+    let grants = context.grants.rules();
+    let (mut confined, mut question) = (false, None::<Question>);
+    for (generation, rights) in lineage.iter().enumerate() {
+        // A skill speaks for the agent that loaded it, not for that agent's parents.
+        let outcome = case.judge(rights, if generation == 0 { &grants } else { &[] })?;
+        confined |= outcome.confined;
+        if outcome.question.is_some()
+            && question.as_ref().is_none_or(|so_far| so_far.rule.is_some())
+        {
+            question = outcome.question;
+        }
+    }
+
+    let jail = case.backend.zip(plan.clone()).filter(|_| confined);
+    let jail = jail.map(|(backend, plan)| Jail { backend, plan });
+    // A search skips what it could not read unasked, unless the question is about its own target.
+    let unreadable = lineage.iter().flat_map(|rights| {
+        let asks = rights.list(|table| &table.ask).into_iter();
+        let asks = asks.filter(|rule| case.subject.restricted_by(&[rule]).is_none());
+        asks.chain(rights.list(|table| &table.deny))
+    });
+    let unreadable =
+        unreadable.filter(|rule| rule.names("read_file") || rule.names("search_files"));
+    let unreadable = unreadable.cloned().collect();
+    Ok(Verdict { permit: Permit { path, jail, plan, unreadable, bases }, question })
+}
+
+/// What every restricted agent in the lineage may touch, or `None` if none is restricted.
+fn plan(home: &Home, scratch: &Path, context: &Context, lineage: &[Rights]) -> Option<Plan> {
+    let restricted: Vec<_> = lineage.iter().filter(|rights| rights.mode != Mode::Full).collect();
+    if restricted.is_empty() {
+        return None;
+    }
+    let each: Vec<_> =
+        restricted.iter().map(|rights| rights.writable(home, &context.cwd)).collect();
+    let shared = |path: &&PathBuf| {
+        each.iter().all(|folders| folders.iter().any(|folder| path.starts_with(folder)))
+    };
+    let writable: Vec<_> = each.iter().flatten().filter(shared).cloned().collect();
+    let hidden = restricted.iter().flat_map(|rights| rights.list(|table| &table.hidden));
+    let hidden = hidden.map(|path| absolute(home, &context.cwd, path));
+    let hidden: Vec<_> = hidden.chain(database(home, context)).collect();
+    let network = restricted.iter().all(|rights| rights.network);
+    Some(Plan::new(home, scratch, &writable, &hidden, network))
+}
+
+/// The ledger's files, which the config may put outside the home folder.
+fn database(home: &Home, context: &Context) -> Vec<PathBuf> {
+    let Location::Sqlite(path) = Location::of(&context.config, home) else { return Vec::new() };
+    let beside =
+        |suffix| [path.as_os_str(), OsStr::new(suffix)].into_iter().collect::<OsString>().into();
+    ["", "-wal", "-shm"].map(beside).into()
+}
+
+struct Case<'a> {
+    action: &'a Action,
+    subject: Subject<'a>,
+    path: &'a Path,
+    plan: Option<&'a Plan>,
+    backend: Option<Backend>,
+    saved: &'a [Rule],
+}
+
+struct Outcome {
+    confined: bool,
+    question: Option<Question>,
+}
+
+impl Case<'_> {
+    fn judge(&self, rights: &Rights, grants: &[Rule]) -> Result<Outcome> {
+        let Self { subject, action, .. } = self;
+        let (deny, ask) = (rights.list(|table| &table.deny), rights.list(|table| &table.ask));
+        if let Some(rule) = subject.restricted_by(&deny) {
+            bail!("refused by the deny rule `{rule}` in [permissions]; do not work around it");
+        }
+        let reason = self.reason_to_ask(rights.mode)?;
+
+        let mut allow = rights.list(|table| &table.allow);
+        allow.extend(self.saved);
+        let allowed = subject.permitted_by(&allow);
+        let confined = match (rights.mode, &action.effect) {
+            (Mode::ReadOnly, Effect::Command { .. }) => true,
+            (Mode::Sandbox, Effect::Command { unsandboxed }) => !unsandboxed && !allowed,
+            _ => false,
+        };
+
+        let granted = !grants.is_empty() && subject.permitted_by(&Vec::from_iter(grants));
+        let question = if subject.may_evade(&deny) || !granted && subject.may_evade(&ask) {
+            let reason = "it cannot be checked against the rules before it runs".to_owned();
+            Some(Question { reason, rule: None })
+        } else if granted {
+            None
+        } else if let Some(rule) = subject.restricted_by(&ask) {
+            Some(Question { reason: format!("the rule {rule} asks every time"), rule: None })
+        } else {
+            allow.extend(grants);
+            let reason = reason.filter(|_| !subject.permitted_by(&allow));
+            reason.map(|reason| Question { reason: reason.to_owned(), rule: Some(subject.rule()) })
+        };
+        Ok(Outcome { confined, question })
+    }
+
+    /// What the mode alone says.
+    fn reason_to_ask(&self, mode: Mode) -> Result<Option<&'static str>> {
+        use Effect::*;
+        let secret = || self.plan.is_some_and(|plan| is_secret(plan, self.path));
+        Ok(match (mode, &self.action.effect) {
+            (Mode::Full, _) => None,
+            (_, Read(given) | Write(given)) if secret() => {
+                bail!("{} is off limits: it may hold secrets or settings", given.display())
+            }
+            (Mode::ReadOnly, Keep | Act | Write(_) | Command { unsandboxed: true }) => {
+                bail!("refused: [permissions] mode is read-only, so nothing may be changed")
+            }
+            (_, Look | Keep | Read(_)) | (Mode::ReadOnly, Query) => None,
+            (Mode::Ask, _) => Some("the permission mode is ask"),
+            _ if self.backend.is_none() => Some("no sandbox is available on this system"),
+            (_, Query | Act) => None,
+            (_, Command { unsandboxed }) => {
+                unsandboxed.then_some("it needs more than the sandbox gives")
+            }
+            (_, Write(_)) => {
+                let within = |(plan, backend): (&Plan, _)| plan.lets_write(self.path, backend);
+                let within = self.plan.zip(self.backend).is_some_and(within);
+                (!within).then_some("the sandbox does not let it write there")
+            }
+        })
+    }
+}

@@ -1,0 +1,265 @@
+//! The map of what is hidden, readable and writable. Commands and file tools both follow it.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Component, Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Backend;
+use crate::paths::Home;
+
+/// Under the user's home folder. These are guarded even while they do not exist.
+const SECRET_FOLDERS: &[&str] = &[".ssh", ".aws", ".gnupg"];
+/// A skill can waive approvals, so writing one would widen an agent's rights.
+const SKILL_FOLDERS: &[&str] = &[".claude/skills", ".codex/skills", ".openclaw/skills"];
+const OTHER_SECRETS: &[&str] = &[
+    ".azure",
+    ".cargo/credentials.toml",
+    ".config/gcloud",
+    ".config/gh",
+    ".crabtalk",
+    ".docker",
+    ".git-credentials",
+    ".kube",
+    ".netrc",
+    ".pypirc",
+    "Library/Keychains",
+];
+/// What the system runs later, outside any sandbox.
+const START_UP: &[&str] = &[
+    ".bash_login",
+    ".bash_profile",
+    ".bashrc",
+    ".cargo/bin",
+    ".config/autostart",
+    ".config/crabtalk-search",
+    ".config/fish",
+    ".config/git",
+    ".config/systemd",
+    ".gitconfig",
+    ".local/bin",
+    ".profile",
+    ".zprofile",
+    ".zshenv",
+    ".zshrc",
+    "Library/LaunchAgents",
+];
+const MAX_SYMLINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub(in crate::tools) enum Level {
+    Hidden,
+    ReadOnly,
+    Writable,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(in crate::tools) struct Plan {
+    /// Resolved paths, parents first. The deepest zone around a path decides; outside all of them
+    /// it is read-only.
+    pub(super) zones: BTreeMap<PathBuf, Level>,
+    /// Guarded folders that a command could make if they were missing.
+    pub(super) reserved: Vec<PathBuf>,
+    pub(super) network: bool,
+}
+
+impl Plan {
+    pub fn new(
+        home: &Home,
+        scratch: &Path,
+        writable: &[PathBuf],
+        hidden: &[PathBuf],
+        network: bool,
+    ) -> Self {
+        let of_user = |names: &'static [&str]| names.iter().map(|name| home.user().join(name));
+        let present = |path: &PathBuf| path.symlink_metadata().is_ok();
+        let workspace = resolve(&home.workspace());
+
+        let secrets = of_user(SECRET_FOLDERS).chain(of_user(OTHER_SECRETS).filter(present));
+        let secrets = secrets.chain(hidden.iter().cloned()).chain(own_state(home));
+        let fixed = of_user(SKILL_FOLDERS).chain(of_user(START_UP).filter(present));
+        let fixed = fixed.chain(env::current_exe());
+        let guarded: Vec<_> = (secrets.map(|path| (path, Level::Hidden)))
+            .chain(fixed.map(|path| (path, Level::ReadOnly)))
+            .map(|(path, level)| (resolve(&path), path, level))
+            .collect();
+
+        let mut plan = Self { network, ..Self::default() };
+        for folder in writable {
+            // One writable folder inside another could be swapped for a link to anywhere.
+            let nested = writable.iter().any(|other| other != folder && folder.starts_with(other));
+            let folder = resolve(folder);
+            let inside = |guard: &PathBuf| {
+                is_within(&folder, guard)
+                    && !(is_within(&folder, &workspace) && is_within(&workspace, guard))
+            };
+            if !nested && !guarded.iter().any(|(guard, ..)| inside(guard)) {
+                plan.zones.insert(folder, Level::Writable);
+            }
+        }
+        let reserved =
+            of_user(SECRET_FOLDERS).chain(of_user(SKILL_FOLDERS)).map(|path| resolve(&path));
+        plan.reserved = reserved.filter(|path| plan.level(path) == Level::Writable).collect();
+
+        for (resolved, path, level) in &guarded {
+            plan.lower(resolved, *level);
+            // A link on the way to a guarded path must stay where it is, too.
+            for link in path.ancestors().filter(|step| step.is_symlink()) {
+                let Some((folder, name)) = link.parent().zip(link.file_name()) else { continue };
+                plan.lower(&resolve(folder).join(name), Level::ReadOnly);
+            }
+        }
+        for shown in [resolve(&home.skills()), resolve(&home.repos())] {
+            plan.zones.insert(shown, Level::ReadOnly);
+        }
+        if plan.level(&workspace) == Level::Hidden {
+            plan.zones.insert(workspace, Level::ReadOnly);
+        }
+        plan.zones.insert(resolve(scratch), Level::Writable);
+        plan
+    }
+
+    /// A plan that takes a backend through each of its steps.
+    pub(super) fn for_probe() -> Self {
+        let zones = [("/tmp", Level::Writable), ("/srv", Level::Hidden), ("/var", Level::Hidden)];
+        Self { zones: zones.map(|(path, level)| (path.into(), level)).into(), ..Self::default() }
+    }
+
+    fn lower(&mut self, path: &Path, level: Level) {
+        if self.level(path) > level {
+            self.zones.insert(path.to_owned(), level);
+        }
+    }
+
+    pub fn level(&self, path: &Path) -> Level {
+        let zone = self.zones.iter().rev().find(|(zone, _)| is_within(path, zone));
+        zone.map_or(Level::ReadOnly, |(_, level)| *level)
+    }
+
+    pub fn lets_write(&self, path: &Path, backend: Backend) -> bool {
+        // Landlock alone can grant a folder that holds a guarded path only child by child.
+        let new_beside_a_guard = || {
+            let existing = path.ancestors().find(|step| step.exists()).unwrap_or(path);
+            existing != path && self.below(Level::Writable).any(|zone| zone.starts_with(existing))
+        };
+        self.level(path) == Level::Writable
+            && !(backend == Backend::Landlock && new_beside_a_guard())
+    }
+
+    /// The zones that give less than `level`.
+    pub(super) fn below(&self, level: Level) -> impl Iterator<Item = &Path> {
+        self.zones.iter().filter(move |(_, own)| **own < level).map(|(zone, _)| zone.as_path())
+    }
+
+    /// Writable folders that hold a guarded path. Renaming one would move that path out of its zone.
+    #[cfg(unix)]
+    pub(super) fn pinned(&self) -> std::collections::BTreeSet<&Path> {
+        let folders = self.below(Level::Writable).flat_map(|zone| zone.ancestors().skip(1));
+        folders.filter(|folder| self.level(folder) == Level::Writable).collect()
+    }
+}
+
+/// Our home folder, and whatever its entries link to, as with a config kept among dotfiles.
+fn own_state(home: &Home) -> Vec<PathBuf> {
+    let root = home.root();
+    let folders = [root.to_owned(), home.local()].into_iter();
+    let entries = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let links = entries.filter(|path| path.is_symlink() && *path != home.workspace());
+    [root.to_owned()].into_iter().chain(links).collect()
+}
+
+fn is_within(path: &Path, zone: &Path) -> bool {
+    if cfg!(target_os = "linux") {
+        return path.starts_with(zone);
+    }
+    // File names here usually ignore case.
+    let mut steps = path.iter();
+    zone.iter().all(|name| steps.next().is_some_and(|step| step.eq_ignore_ascii_case(name)))
+}
+
+/// Where `path` leads, even if its end, or the end of a link on the way, does not exist yet.
+pub(in crate::tools) fn resolve(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    follow(path, &mut resolved, &mut { MAX_SYMLINKS });
+    resolved
+}
+
+fn follow(path: &Path, resolved: &mut PathBuf, links_left: &mut usize) {
+    for step in path.components() {
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir => drop(resolved.pop()),
+            step => {
+                resolved.push(step);
+                // A loop is left unresolved, and opening it fails.
+                if *links_left > 0
+                    && let Ok(target) = resolved.read_link()
+                {
+                    *links_left -= 1;
+                    resolved.pop();
+                    follow(&target, resolved, links_left);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::{Level::*, *};
+
+    /// Checks levels, relative to a user's folder, in a session whose folder is `cwd`.
+    fn check(prepare: impl FnOnce(&Path), cwd: &str, expected: &[(&str, Level)]) {
+        let user = tempfile::tempdir().unwrap();
+        let user = &resolve(user.path());
+        let home = Home::new(user.join(".crabtalk"), user);
+        fs::create_dir_all(home.workspace()).unwrap();
+        prepare(user);
+        let plan = Plan::new(&home, &home.root().join("tmp/1"), &[user.join(cwd)], &[], false);
+        for (path, level) in expected {
+            assert_eq!(plan.level(&resolve(&user.join(path))), *level, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_session_in_the_users_folder_gets_neither_secrets_nor_settings() {
+        let expected = [
+            ("notes.txt", Writable),
+            (".ssh/authorized_keys", Hidden),
+            ("missing/../.aws/credentials", Hidden),
+            (".crabtalk/config.toml", Hidden),
+            (".crabtalk/tmp/1/file", Writable),
+            (".crabtalk/tmp/2/file", Hidden),
+            (".crabtalk/local/skills/new/SKILL.md", ReadOnly),
+            (".claude/skills/new/SKILL.md", ReadOnly),
+            ("../elsewhere", ReadOnly),
+        ];
+        check(|_| {}, "", &expected);
+    }
+
+    #[test]
+    fn only_the_workspace_can_be_opened_inside_a_guarded_folder() {
+        check(|_| {}, ".crabtalk/workspace", &[(".crabtalk/workspace/a", Writable)]);
+        check(|_| {}, ".crabtalk/local", &[(".crabtalk/local/CrabTalk.toml", Hidden)]);
+        check(|_| {}, ".ssh", &[(".ssh/config", Hidden)]);
+    }
+
+    #[test]
+    fn what_a_secret_links_to_is_hidden_as_well() {
+        let link = |user: &Path| {
+            symlink("dotfiles/ssh", user.join(".ssh")).unwrap();
+            symlink("../dotfiles/crab.toml", user.join(".crabtalk/config.toml")).unwrap();
+        };
+        let expected = [
+            ("dotfiles/ssh/id", Hidden),
+            ("dotfiles/crab.toml", Hidden),
+            ("dotfiles/vimrc", Writable),
+        ];
+        check(link, "dotfiles", &expected);
+    }
+}
