@@ -5,19 +5,21 @@
 
 use anyhow::{Result, bail};
 
+use crate::terminal::clean;
+
 #[derive(Debug)]
 pub struct Document<'a> {
-    fields: Vec<Field<'a>>,
+    fields: Vec<Field>,
     pub body: &'a str,
 }
 
 #[derive(Debug)]
-struct Field<'a> {
+struct Field {
     key: String,
     /// What follows the colon.
-    inline: &'a str,
+    inline: String,
     /// The lines between this key and the next.
-    below: Vec<&'a str>,
+    below: Vec<String>,
 }
 
 impl<'a> Document<'a> {
@@ -33,6 +35,8 @@ impl<'a> Document<'a> {
         while !rest.is_empty() {
             let (line, after) = next_line(rest);
             rest = after;
+            // Text pasted from a terminal or a page brings colour codes and no-break spaces along.
+            let line = clean(line).replace('\u{a0}', " ");
             let content = line.trim();
             let indent = line.len() - line.trim_start().len();
             let outermost = !content.is_empty() && indent <= *margin.get_or_insert(indent);
@@ -42,9 +46,14 @@ impl<'a> Document<'a> {
             if outermost && content.starts_with('#') {
                 continue;
             }
-            match (split_key(content).filter(|_| outermost), fields.last_mut()) {
-                (Some((key, inline)), _) => fields.push(Field { key, inline, below: Vec::new() }),
-                (None, Some(field)) => field.below.push(content),
+            // A name is one line, so that a slip on the next cannot change what a file is called.
+            let open =
+                fields.last_mut().filter(|last| last.key != "name" || last.inline.is_empty());
+            match (split_key(content).filter(|_| outermost || open.is_none()), open) {
+                (Some((key, inline)), _) => {
+                    fields.push(Field { key, inline: inline.into(), below: Vec::new() });
+                }
+                (None, Some(field)) => field.below.push(content.into()),
                 (None, None) => {}
             }
         }
@@ -72,16 +81,17 @@ impl<'a> Document<'a> {
         )
     }
 
-    fn field(&self, key: &str) -> Option<&Field<'a>> {
+    fn field(&self, key: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.key == key)
     }
 }
 
-impl Field<'_> {
+impl Field {
     fn text(&self) -> String {
-        let is_block = matches!(self.inline, "|" | "|-" | "|+" | ">" | ">-" | ">+");
+        let is_block = matches!(self.inline.as_str(), "|" | "|-" | "|+" | ">" | ">-" | ">+");
         let lines = (!is_block).then_some(&self.inline).into_iter().chain(&self.below);
-        let joined = lines.copied().filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+        let joined =
+            lines.map(String::as_str).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
         if is_block { joined } else { unquote(&joined) }
     }
 }
@@ -90,7 +100,7 @@ impl Field<'_> {
 pub fn render(fields: &[(&str, &str)], body: &str) -> String {
     let mut text = String::from("---\n");
     for &(key, value) in fields {
-        let bare = Field { key: String::new(), inline: value.trim(), below: Vec::new() };
+        let bare = Field { key: String::new(), inline: value.trim().into(), below: Vec::new() };
         if bare.text() == value && !value.contains(char::is_control) {
             text += &format!("{key}: {value}\n");
         } else {
@@ -166,6 +176,7 @@ mod tests {
             ("description: |\n  One\n  ---\n\n  Two", "One --- Two"),
             ("description: Begins here\n  and goes on", "Begins here and goes on"),
             ("metadata:\n  description: inner\n# note\nDescription : outer  ", "outer"),
+            ("name: x\n description: \x1b[32mpasted\u{a0}in\x1b[0m", "pasted in"),
             ("  name: x\r\n  description: indented\r", "indented"),
         ] {
             let text = format!("---\n{header}\n---\nBody\n");

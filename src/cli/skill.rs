@@ -95,10 +95,7 @@ fn show(skills: &[Listed], name: &str, json: bool) -> Result<()> {
         fields["body"] = skill.body.as_str().into();
         return table::print_json(&fields);
     }
-    let text = skill
-        .problem
-        .clone()
-        .unwrap_or_else(|| skill.expand("$ARGUMENTS").text.replacen("$ARGUMENTS\n\n", "", 1));
+    let text = skill.problem.clone().unwrap_or_else(|| skill.instructions());
     say(&format!("{}\n{}\n\n{text}", skill.path.display(), skill.description))
 }
 

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::frontmatter::{self, Document};
-use crate::paths;
 use crate::search::excerpt;
+use crate::{paths, terminal};
 
 const NAME_BYTES: usize = 200;
 const DESCRIPTION_BYTES: usize = 1_000;
@@ -27,9 +27,12 @@ pub struct Entry {
 
 impl Entry {
     pub(super) fn new(name: &str, description: &str, content: &str) -> Result<Self> {
-        let name = name.trim();
+        let name = &name.trim().replace('\u{a0}', " ");
         ensure!(!name.is_empty(), "a memory needs a name");
-        ensure!(!name.contains(char::is_control), "the name of a memory must be one line of text");
+        ensure!(
+            !name.contains(char::is_control) && *name == terminal::clean(name),
+            "the name of a memory must be one line of text"
+        );
         let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
         ensure!(!description.is_empty() || !content.trim().is_empty(), "`{name}` has no content");
         for (part, length, limit) in [

@@ -12,7 +12,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::paths::{self, Home};
@@ -139,9 +139,9 @@ impl Memory {
         &self,
         work: impl FnOnce(&Catalog) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let catalog = self.catalog.clone();
+        // Turns queue here, not each on a thread of its own. The guard ends on the blocking thread.
+        let mut catalog = self.catalog.clone().lock_owned().await;
         spawn_blocking(move || {
-            let mut catalog = catalog.lock();
             catalog.catch_up()?;
             work(&catalog)
         })

@@ -87,23 +87,24 @@ impl Listed {
         self.is_named(entry) || matches!(&self.source, Origin::Package(package) if package == entry)
     }
 
-    /// The user's `request`, then the instructions. Blocks, to list the skill's files.
+    /// The user's `request`, then the instructions. Blocks.
     pub fn expand(&self, request: &str) -> Expansion {
+        let text = format!("{request}\n\n{}", self.instructions().replace("$ARGUMENTS", request));
+        Expansion { text: text.trim_start().to_owned(), allowed_tools: self.allowed_tools.clone() }
+    }
+
+    /// The body, with what the model needs to reach the skill's files. Blocks, to list them.
+    pub fn instructions(&self) -> String {
         let folder = self.folder().to_string_lossy();
-        let mut body = self.body.replace("{baseDir}", &folder).replace("$ARGUMENTS", request);
+        let mut body = self.body.replace("{baseDir}", &folder);
         if let Some(needs) = &self.compatibility {
             body += &format!("\n\nCompatibility: {needs}");
         }
-        let files = self.files();
+        let files = self.files().join(", ");
         if !files.is_empty() {
-            let files = files.join(", ");
-            body += &format!(
-                "\n\nThis skill's files are in {folder}; skill(name, file) reads one: {files}"
-            );
+            body += &format!("\n\nIts files are in {folder}; skill(name, file) reads one: {files}");
         }
-        let name = self.name.replace('"', "&quot;");
-        let text = format!("{request}\n\n<skill name=\"{name}\">\n{body}\n</skill>");
-        Expansion { text: text.trim_start().to_owned(), allowed_tools: self.allowed_tools.clone() }
+        format!("<skill name=\"{}\">\n{body}\n</skill>", self.name.replace('"', "&quot;"))
     }
 
     /// The text of a file in the skill's folder. Neither `..` nor a link leads out of it. Blocks.
@@ -150,7 +151,7 @@ fn read_bounded(path: &Path) -> Result<String> {
     ensure!(metadata.is_file(), "it is not a file");
     ensure!(metadata.len() <= FILE_BYTES, "it is larger than the limit of 1 MiB");
     let text = paths::read_text(path)?;
-    ensure!(!text.contains('\0'), "it is not text");
+    ensure!(!text.contains('\0'), "it holds a NUL byte, so it is not plain text");
     Ok(text)
 }
 

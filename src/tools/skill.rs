@@ -1,1 +1,102 @@
-//! The skill tools.
+//! `skill`: finds a skill, loads it, or reads one of its files.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Action, Call, Context, Effect, Grants, Job, Output, Tool, define};
+use crate::chat;
+use crate::search::excerpt;
+use crate::skills::{Library, Listed, Skills};
+
+const RESULTS: usize = 10;
+const DESCRIPTION_BYTES: usize = 300;
+
+pub fn tools(skills: Skills) -> Vec<Arc<dyn Tool>> {
+    vec![Arc::new(SkillTool(skills))]
+}
+
+struct SkillTool(Skills);
+
+#[derive(Deserialize)]
+struct Request {
+    #[serde(default, alias = "query")]
+    name: String,
+    #[serde(default)]
+    file: String,
+}
+
+impl Tool for SkillTool {
+    fn definitions<'a>(&'a self, _: &'a Context) -> BoxFuture<'a, Vec<chat::Tool>> {
+        let definition = define(
+            "skill",
+            "Load a skill: instructions for a kind of task. An exact name loads it, keywords \
+             search, empty lists all. file reads one of a skill's own files.",
+            json!({"name": {"type": "string"}, "file": {"type": "string"}}),
+            &["name"],
+        );
+        Box::pin(async { vec![definition] })
+    }
+
+    fn answers_to(&self, name: &str) -> bool {
+        name == "skill"
+    }
+
+    fn action(&self, _: &Context, call: &Call) -> Result<Action> {
+        Ok(Action::new("skill", Effect::Look).on(call.parse::<Request>()?.name()))
+    }
+
+    fn run<'a>(
+        &'a self,
+        context: &'a Context,
+        call: &'a Call,
+        _: &'a mut Job,
+    ) -> BoxFuture<'a, Result<Output>> {
+        Box::pin(async move {
+            let request: Request = call.parse()?;
+            let library =
+                self.0.library(&context.config, context.lineage().collect::<Vec<_>>()).await;
+            let grants = context.grants.clone();
+            let answer = tokio::task::spawn_blocking(move || request.answer(&library, &grants));
+            answer.await?.map(Output::text)
+        })
+    }
+}
+
+impl Request {
+    /// In the one spelling that permission rules see.
+    fn name(&self) -> String {
+        crate::skills::command_form(self.name.trim().trim_start_matches('/'))
+    }
+
+    fn answer(&self, library: &Library, grants: &Grants) -> Result<String> {
+        let name = self.name();
+        Ok(match (library.get(&name)?, self.file.as_str()) {
+            (Some(skill), "") => {
+                let expansion = skill.expand("");
+                grants.extend(&expansion.allowed_tools);
+                expansion.text
+            }
+            (Some(skill), file) => skill.read_file(file)?,
+            (None, "") if name.is_empty() => listing(library.usable(), "No skill is available."),
+            (None, "") => listing(
+                library.search(&self.name, RESULTS),
+                "No skill matches. An empty name lists them all.",
+            ),
+            (None, _) => bail!("no skill is named `{name}`; an empty name lists them all"),
+        })
+    }
+}
+
+fn listing<'a>(skills: impl IntoIterator<Item = &'a Listed>, if_empty: &str) -> String {
+    let line = |skill: &Listed| {
+        format!("\n- {}: {}", skill.name, excerpt(&skill.description, DESCRIPTION_BYTES))
+    };
+    match skills.into_iter().map(line).collect::<String>() {
+        lines if lines.is_empty() => if_empty.to_owned(),
+        lines => format!("Call skill with one of these names to load it:{lines}"),
+    }
+}
