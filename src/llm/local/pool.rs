@@ -149,7 +149,7 @@ impl Pool {
             return Ok(leased);
         }
         let plan = self.plan(&key).await.map_err(failed)?;
-        tokio::time::timeout(PATIENCE, self.make_room(plan.bytes)).await.map_err(|_| {
+        tokio::time::timeout(PATIENCE, self.make_room(&name, plan.bytes)).await.map_err(|_| {
             let message = format!("no memory is free for {name}: other local models are in use");
             Fault::new(FaultKind::Overloaded, message)
         })?;
@@ -170,7 +170,7 @@ impl Pool {
     }
 
     /// Unloads idle models, least recently used first, and waits for busy ones to become idle.
-    async fn make_room(&self, bytes: u64) {
+    async fn make_room(&self, name: &str, bytes: u64) {
         loop {
             let released = self.released.notified();
             let victim = {
@@ -185,7 +185,10 @@ impl Pool {
             };
             match victim {
                 Some(resident) => resident.unload("to make room").await,
-                None => released.await,
+                None => {
+                    tracing::info!("{name} waits for memory that other models are using");
+                    released.await;
+                }
             }
         }
     }

@@ -34,6 +34,11 @@ impl Runner {
         library::list(&self.home).unwrap_or_default().into_iter().map(|model| model.name).collect()
     }
 
+    /// Whether `model`, in any of its spellings, has been pulled.
+    pub fn has(&self, model: &str) -> bool {
+        library::find(&self.home, model).is_some()
+    }
+
     pub async fn chat(&self, provider: &Provider, request: Request) -> Result<EventStream, Fault> {
         let key = self.key(provider, &request.model).await?;
         let (engine, hold) = self.pool.acquire(&request.model, key).await?;

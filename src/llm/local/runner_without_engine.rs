@@ -19,6 +19,10 @@ impl Runner {
         Vec::new()
     }
 
+    pub fn has(&self, _: &str) -> bool {
+        false
+    }
+
     pub async fn chat(&self, _: &Provider, _: Request) -> Result<EventStream, Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
     }

@@ -57,6 +57,8 @@ impl Generation {
         }
         let forced = prompt.grammar.as_ref().is_some_and(|grammar| grammar.from_start);
         let grammar = prompt.grammar.map(|grammar| grammar.compile(|lark| model.compile(lark)));
+        let mut sampling = request.sampling.clone();
+        sampling.temperature.get_or_insert(prompt.temperature);
         // With a place for every possible step, a slow reader never holds up the batch.
         let (listener, updates) = mpsc::channel(window + 2);
         let generation = Self {
@@ -64,7 +66,7 @@ impl Generation {
             tokens,
             max_tokens: request.max_tokens.map(|most| most as usize),
             window,
-            sampler: Sampler::new(model, request, grammar.transpose()?)?,
+            sampler: Sampler::new(model, &sampling, grammar.transpose()?)?,
             forced,
             thinking_budget: prompt.thinking_budget.map_or(u64::MAX, u64::from),
             utf8: UTF_8.new_decoder_without_bom_handling(),

@@ -39,8 +39,8 @@ impl Model {
             _ => String::from_utf8_lossy(&vocab.token_to_piece(token, true, None)).into_owned(),
         };
         let source = llama.meta_val_str("tokenizer.chat_template").ok();
-        let template =
-            Template::new(source.as_deref(), &spelling(vocab.bos()), &spelling(vocab.eos()))?;
+        let (bos, eos) = (spelling(vocab.bos()), spelling(vocab.eos()));
+        let template = Template::new(source.as_deref(), &bos, &eos, llama.n_params())?;
 
         let (mut guarded, mut markers) = (Vec::new(), HashSet::new());
         for token in vocab.tokens() {
@@ -143,6 +143,9 @@ impl Model {
 pub fn summary(error: &anyhow::Error) -> String {
     let text = error.to_string();
     let line = text.lines().next().unwrap_or_default();
+    if line.starts_with("NoExtension") {
+        return "no text fits the schema".into();
+    }
     let located = line.strip_prefix("at ").and_then(|line| line.split_once(": "));
     located.map_or(line, |(_position, reason)| reason).to_owned()
 }

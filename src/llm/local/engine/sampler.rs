@@ -9,7 +9,7 @@ use llama_cpp_2::token::data_array::LlamaTokenDataArray;
 use llguidance::Matcher;
 
 use super::model::{Model, summary};
-use crate::chat::{Fault, Request};
+use crate::chat::{Fault, Sampling};
 
 /// How many of the answer's last tokens the frequency and presence penalties count.
 const PENALTY_WINDOW: i32 = 1024;
@@ -21,14 +21,13 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(model: &Model, request: &Request, grammar: Option<Matcher>) -> Result<Self, Fault> {
+    pub fn new(model: &Model, asked: &Sampling, grammar: Option<Matcher>) -> Result<Self, Fault> {
         let setting = |name: &str, value: Option<f64>, default: f64, low: f64, high: f64| {
             let value = value.unwrap_or(default);
             let problem = || Fault::invalid(format!("{name} must be from {low} to {high}"));
             (low..=high).contains(&value).then_some(value as f32).ok_or_else(problem)
         };
-        let asked = &request.sampling;
-        let temperature = setting("temperature", asked.temperature, 0.7, 0.0, 5.0)?;
+        let temperature = setting("temperature", asked.temperature, 1.0, 0.0, 5.0)?;
         let top_p = setting("top_p", asked.top_p, 0.95, 0.0, 1.0)?;
         let min_p = setting("min_p", asked.min_p, 0.05, 0.0, 1.0)?;
         let frequency = setting("frequency_penalty", asked.frequency_penalty, 0.0, -2.0, 2.0)?;

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Value, json};
 
-use super::{Guard, builtin};
+use super::Guard;
 use crate::chat::{Block, Content, Fault, Message, Role};
 
 /// One message for a template. All of its text has passed the guard.
@@ -112,7 +112,7 @@ fn short_id(id: &str) -> String {
 }
 
 /// Many templates insist that roles alternate.
-fn merge_neighbours(turns: impl IntoIterator<Item = Turn>) -> Vec<Turn> {
+pub fn merge_neighbours(turns: impl IntoIterator<Item = Turn>) -> Vec<Turn> {
     let mut merged: Vec<Turn> = Vec::new();
     for turn in turns {
         match merged.last_mut() {
@@ -127,18 +127,6 @@ fn merge_neighbours(turns: impl IntoIterator<Item = Turn>) -> Vec<Turn> {
         }
     }
     merged
-}
-
-/// Calls and results become text in the built-in format.
-pub fn spell_out_calls(turns: Vec<Turn>) -> Vec<Turn> {
-    merge_neighbours(turns.into_iter().flat_map(|mut turn| {
-        if turn.role == "tool" {
-            return vec![Turn::new("user", builtin::result(&turn.text))];
-        }
-        let calls = std::mem::take(&mut turn.calls);
-        let calls = calls.iter().map(|call| Turn::new("assistant", builtin::call(call)));
-        std::iter::once(turn).chain(calls).collect()
-    }))
 }
 
 /// Gives each call a turn of its own, followed by its result.
@@ -176,10 +164,10 @@ pub fn instruct(mut turns: Vec<Turn>, text: String) -> Vec<Turn> {
     merge_neighbours(turns)
 }
 
-/// The system prompt becomes the start of the first user turn.
-pub fn without_system(turns: Vec<Turn>) -> Vec<Turn> {
-    merge_neighbours(turns.into_iter().map(|turn| match turn.role {
-        "system" => Turn { role: "user", ..turn },
+/// System turns from position `from` on become part of the user's.
+pub fn without_system(turns: Vec<Turn>, from: usize) -> Vec<Turn> {
+    merge_neighbours(turns.into_iter().enumerate().map(|(at, turn)| match turn.role {
+        "system" if at >= from => Turn { role: "user", ..turn },
         _ => turn,
     }))
 }

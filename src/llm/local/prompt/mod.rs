@@ -2,6 +2,7 @@
 //! that holds its answer, and the parser that turns the answer into events. It needs no weights.
 
 mod builtin;
+mod coaching;
 mod grammar;
 mod guard;
 mod history;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::history::{self, Call, Turn};
 use super::syntax::{BUILT_IN, CallSyntax, ThinkSyntax};
-use super::{Grammar, Guard, Parser, builtin};
+use super::{Grammar, Guard, Parser, builtin, coaching};
 use crate::chat::{Effort, Fault, OutputFormat, Reasoning, Request, ToolChoice};
 
 /// For a model that comes without a template.
@@ -21,12 +21,17 @@ const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.cont
 /// A template is a program from a downloaded file, so it may take this many steps and no more.
 const FUEL: u64 = 50_000_000;
 
+/// In parameters.
+const SMALL_MODEL: u64 = 1_500_000_000;
+
 pub struct Template {
     jinja: Environment<'static>,
     /// `None` where the built-in tool format stands in.
     calls: Option<&'static CallSyntax>,
     thinking: Option<&'static ThinkSyntax>,
     takes_system: bool,
+    /// Whether the model needs coaching to use tools.
+    small: bool,
 }
 
 /// What a model is to read, and how to hold and read its answer.
@@ -36,10 +41,17 @@ pub struct Prompt {
     pub grammar: Option<Grammar>,
     /// The most tokens that reasoning may take.
     pub thinking_budget: Option<u32>,
+    /// For a request that sets none.
+    pub temperature: f64,
 }
 
 impl Template {
-    pub fn new(source: Option<&str>, bos: &str, eos: &str) -> anyhow::Result<Self> {
+    pub fn new(
+        source: Option<&str>,
+        bos: &str,
+        eos: &str,
+        parameters: u64,
+    ) -> anyhow::Result<Self> {
         let source = source.unwrap_or(CHATML);
         let mut jinja = environment()?;
         jinja.add_global("bos_token", bos.to_owned());
@@ -48,7 +60,8 @@ impl Template {
             .add_template_owned("chat", without_training_tags(source))
             .context("its chat template is not valid Jinja")?;
         let thinking = ThinkSyntax::recognise(source);
-        let mut template = Self { jinja, calls: None, thinking, takes_system: false };
+        let small = parameters < SMALL_MODEL;
+        let mut template = Self { jinja, calls: None, thinking, takes_system: false, small };
         template.takes_system = template.probe_system();
         template.calls = template.probe_calls();
         Ok(template)
@@ -122,7 +135,11 @@ impl Template {
             .anchored(forced)
             .thinking(thinking)
             .continuing(begun.is_some());
-        Ok(Prompt { text, parser, grammar, thinking_budget: request.reasoning.and_then(budget) })
+        let thinking_budget = request.reasoning.and_then(budget);
+        // Any chance taken in choosing a tool costs a small model the call.
+        let coached = self.small && calls.is_some() && self.calls.is_none();
+        let temperature = if coached && !thinking { 0.0 } else { 0.7 };
+        Ok(Prompt { text, parser, grammar, thinking_budget, temperature })
     }
 
     fn conversation(
@@ -149,19 +166,17 @@ impl Template {
         match self.calls {
             Some(syntax) if syntax.next.is_none() => turns = history::one_call_a_turn(turns),
             Some(_) => {}
-            None => {
-                turns = history::spell_out_calls(turns);
-                if !tools.is_empty() {
-                    turns = history::instruct(turns, builtin::instructions(&tools));
-                    tools.clear();
-                }
-            }
+            None if self.small => turns = coaching::rewrite(turns, &std::mem::take(&mut tools)),
+            None => turns = builtin::rewrite(turns, &std::mem::take(&mut tools)),
         }
         if !self.takes_system {
-            turns = history::without_system(turns);
+            turns = history::without_system(turns, 0);
         }
-        self.run(&turns, &tools, think)
-            .or_else(|_| self.run(&history::answer_every_result(turns), &tools, think))
+        self.run(&turns, &tools, think).or_else(|_| {
+            let strictly_alternating =
+                history::answer_every_result(history::without_system(turns, 1));
+            self.run(&strictly_alternating, &tools, think)
+        })
     }
 
     fn run(&self, turns: &[Turn], tools: &[Value], think: Option<bool>) -> Result<String, Error> {

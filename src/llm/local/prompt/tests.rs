@@ -51,7 +51,7 @@ fn two_calls() -> Request {
 
 fn render(source: &str, request: &Request) -> Prompt {
     let guard = Guard::new(["<user>".to_owned()], false);
-    Template::new(Some(source), "", "").unwrap().render(request, &guard).unwrap()
+    Template::new(Some(source), "", "", u64::MAX).unwrap().render(request, &guard).unwrap()
 }
 
 /// Parses `answer` whole, cut in two at every character, and a character at a time.
@@ -163,4 +163,20 @@ fn a_last_message_of_the_assistant_s_is_continued() {
     let messages = vec![Message::user("Count."), Message::assistant("1, 2,")];
     let prompt = render(PLAIN, &Request { messages, ..Request::default() });
     assert_eq!(prompt.text, "<user>Count.<assistant>1, 2,");
+}
+
+#[test]
+fn a_small_model_is_shown_examples_of_the_tools_on_offer_in_a_prefix_that_stays_the_same() {
+    let template = Template::new(None, "", "", 1).unwrap();
+    let render = |request: &Request| template.render(request, &Guard::new([], false)).unwrap().text;
+    let mut request = two_calls();
+    assert!(!render(&request).contains("read_file"));
+
+    request.tools[0].name = "read_file".into();
+    request.messages[1] = Message::user("<context>Noon</context>\n\nRead a and b.");
+    let later = render(&request);
+    assert!(later.contains(r#"{"name": "read_file""#) && !later.contains("bash"), "{later}");
+    assert!(later.contains("<|im_start|>system\nNoon<|im_end|>"), "{later}");
+    request.messages.truncate(2);
+    assert!(later.starts_with(&render(&request)));
 }

@@ -148,7 +148,12 @@ fn sha256(path: &Path) -> Result<String> {
     loop {
         match file.read(&mut buffer)? {
             0 => {
-                return Ok(sum.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect());
+                return Ok(sum
+                    .finish()
+                    .as_ref()
+                    .iter()
+                    .map(|byte| format!("{byte:02x}"))
+                    .collect());
             }
             read => sum.update(&buffer[..read]),
         }

@@ -1,0 +1,154 @@
+//! The built-in tool format as a very small model needs it.
+//!
+//! Such a model imitates what it sees and follows no instruction. So it is shown short signatures
+//! in place of schemas, a few exchanges to imitate, and no tag that it should not write itself.
+
+use serde_json::{Value, json};
+
+use super::builtin;
+use super::history::{self, Call, Turn};
+
+/// Up to this many tools, whole schemas help more than their length hurts.
+const FEW_TOOLS: usize = 4;
+
+pub fn rewrite(turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
+    let mut coached = Vec::new();
+    let mut examples = Some(examples(tools));
+    for turn in turns {
+        if turn.role != "system" {
+            coached.extend(examples.take().into_iter().flatten());
+        }
+        let tagged = turn.text.strip_prefix("<context>").filter(|_| turn.role == "user");
+        match tagged.and_then(|text| text.split_once("</context>")) {
+            Some((context, text)) => {
+                coached
+                    .extend([Turn::new("system", context), Turn::new("user", text.trim_start())]);
+            }
+            None => coached.push(turn),
+        }
+    }
+    let coached =
+        builtin::spell_out(restate_questions(coached), |text| format!("Tool result:\n{text}"));
+    let listing = match tools.len() {
+        0 => return coached,
+        1..=FEW_TOOLS => builtin::schemas(tools),
+        _ => tools.iter().map(signature).collect::<Vec<_>>().join("\n"),
+    };
+    history::instruct(coached, builtin::instructions(&listing))
+}
+
+/// After a result, the model has lost sight of what it was for, and would call the tool again.
+fn restate_questions(mut turns: Vec<Turn>) -> Vec<Turn> {
+    let mut question = String::new();
+    for turn in &mut turns {
+        match turn.role {
+            "user" => question = turn.text.chars().take(200).collect(),
+            "tool" => {
+                turn.text =
+                    format!("{}\n\nUse this result to answer: {question}", turn.text.trim_end())
+            }
+            _ => {}
+        }
+    }
+    turns
+}
+
+/// Such as `read_file(path, limit?): Read a text file.`
+fn signature(tool: &Value) -> String {
+    let Value::Object(function) = &tool["function"] else { return String::new() };
+    let text = |key: &str| function.get(key).and_then(Value::as_str).unwrap_or_default();
+    let schema = &tool["function"]["parameters"];
+    let required = |name: &str| {
+        schema["required"].as_array().is_some_and(|names| names.contains(&name.into()))
+    };
+    let names =
+        schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+    let names: Vec<String> =
+        names.map(|name| format!("{name}{}", if required(name) { "" } else { "?" })).collect();
+    let purpose = text("description").lines().next().unwrap_or_default();
+    let purpose = purpose.split_inclusive(". ").next().unwrap_or_default().trim_end();
+    format!("{}({}): {purpose}", text("name"), names.join(", "))
+}
+
+/// Exchanges that use the agent's commonest tools, as far as those are on offer. Saying what it
+/// will do before it calls lets the model choose a tool by meaning, not by habit.
+fn examples(tools: &[Value]) -> Vec<Turn> {
+    let chat = |question: &str, answer: &str| {
+        vec![Turn::new("user", question), Turn::new("assistant", answer)]
+    };
+    let task = |[question, plan, name, result, answer]: [&str; 5], arguments: Value| {
+        let fits = |function: &Value| {
+            let mut keys = arguments.as_object().into_iter().flat_map(|arguments| arguments.keys());
+            function["name"] == name
+                && keys.all(|key| function["parameters"]["properties"].get(key).is_some())
+        };
+        if !tools.iter().any(|tool| fits(&tool["function"])) {
+            return Vec::new();
+        }
+        let call = Call { id: String::new(), name: name.into(), arguments };
+        vec![
+            Turn::new("user", question),
+            Turn { calls: vec![call], ..Turn::new("assistant", plan) },
+            Turn::new("tool", result),
+            Turn::new("assistant", answer),
+        ]
+    };
+    const READ: &str = "I will read the file.";
+    let examples = [
+        task(
+            [
+                "What is in the file todo.md?",
+                READ,
+                "read_file",
+                "Water the plants.",
+                "It says: Water the plants.",
+            ],
+            json!({ "path": "todo.md" }),
+        ),
+        chat("What is the largest planet?", "Jupiter is the largest planet."),
+        task(
+            [
+                "Run `uname -s`",
+                "I will run the command with bash.",
+                "bash",
+                "Linux",
+                "It printed: Linux",
+            ],
+            json!({ "command": "uname -s" }),
+        ),
+        task(
+            [
+                "Save the text good luck to wish.txt",
+                "I will write the file.",
+                "write_file",
+                "Wrote wish.txt",
+                "I saved it to wish.txt.",
+            ],
+            json!({ "path": "wish.txt", "content": "good luck" }),
+        ),
+        chat("Say good morning in Spanish.", "Buenos días."),
+        task(
+            [
+                "Read app.cfg and tell me the port.",
+                READ,
+                "read_file",
+                "host = example\nport = 8125",
+                "The port is 8125.",
+            ],
+            json!({ "path": "app.cfg" }),
+        ),
+        task(
+            [
+                "Which files are in this folder?",
+                "I will run ls with bash.",
+                "bash",
+                "app.cfg\ntodo.md",
+                "The files are app.cfg and todo.md.",
+            ],
+            json!({ "command": "ls" }),
+        ),
+        chat("Thanks. Now a new topic.", "Sure."),
+    ]
+    .concat();
+    if examples.iter().any(|turn| turn.role == "tool") { examples } else { Vec::new() }
+}
