@@ -1,1 +1,4 @@
-//! The local tests.
+//! Local models: pulled from loopback, and run for real.
+
+mod hub;
+mod pull;
