@@ -123,6 +123,10 @@ impl Block {
         Content::Text(text.into()).into()
     }
 
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.content, Content::Thinking(_) | Content::RedactedThinking(_))
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         match &self.content {
             Content::Text(text) => Some(text),

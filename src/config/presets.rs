@@ -1,24 +1,75 @@
 //! Well-known providers, by the name that implies them.
 
-use super::ProviderKind;
+use super::ProviderKind::{self, Anthropic, Azure, Bedrock, Google, Ollama, Openai};
 
 pub struct Preset {
     pub name: &'static str,
     pub kind: ProviderKind,
+    /// Empty where it depends on the account or the region.
     pub base_url: &'static str,
     /// The environment variable that usually holds its key.
     pub key_variable: Option<&'static str>,
+    /// Empty where it depends on what the user has loaded.
     pub default_model: &'static str,
 }
 
-pub const ALL: &[Preset] = &[Preset {
-    name: "deepseek",
-    kind: ProviderKind::Openai,
-    base_url: "https://api.deepseek.com/v1",
-    key_variable: Some("DEEPSEEK_API_KEY"),
-    default_model: "deepseek-chat",
-}];
+const fn preset(
+    name: &'static str,
+    kind: ProviderKind,
+    base_url: &'static str,
+    key_variable: &'static str,
+    default_model: &'static str,
+) -> Preset {
+    let key_variable = if key_variable.is_empty() { None } else { Some(key_variable) };
+    Preset { name, kind, base_url, key_variable, default_model }
+}
 
+/// The first of each kind gives that kind's default URL.
+#[rustfmt::skip]
+pub const ALL: &[Preset] = &[
+    preset("anthropic", Anthropic, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "claude-sonnet-4-6"),
+    preset("openai", Openai, "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-5-mini"),
+    preset("google", Google, "https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY", "gemini-2.5-flash"),
+    preset("ollama", Ollama, "http://localhost:11434/v1", "", "llama3.2"),
+    preset("azure", Azure, "", "AZURE_OPENAI_API_KEY", "gpt-4o"),
+    preset("bedrock", Bedrock, "", "AWS_BEARER_TOKEN_BEDROCK", "global.anthropic.claude-sonnet-4-6"),
+    preset("openrouter", Openai, "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter/auto"),
+    preset("deepseek", Openai, "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek-chat"),
+    preset("groq", Openai, "https://api.groq.com/openai/v1", "GROQ_API_KEY", "llama-3.3-70b-versatile"),
+    preset("grok", Openai, "https://api.x.ai/v1", "XAI_API_KEY", "grok-3"),
+    preset("qwen", Openai, "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", "qwen-plus"),
+    preset("kimi", Openai, "https://api.moonshot.cn/v1", "MOONSHOT_API_KEY", "kimi-latest"),
+    preset("mistral", Openai, "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral-large-latest"),
+    preset("together", Openai, "https://api.together.xyz/v1", "TOGETHER_API_KEY", "meta-llama/Llama-3.3-70B-Instruct-Turbo"),
+    preset("nvidia", Openai, "https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY", "meta/llama-3.3-70b-instruct"),
+    preset("cloudflare", Openai, "", "CLOUDFLARE_API_TOKEN", "@cf/meta/llama-3.3-70b-instruct-fp8-fast"),
+    preset("lmstudio", Openai, "http://localhost:1234/v1", "", ""),
+    preset("vllm", Openai, "http://localhost:8000/v1", "", ""),
+    preset("mlx", Openai, "http://localhost:8080/v1", "", ""),
+];
+
+const OTHER_NAMES: &[(&str, &str)] = &[
+    ("claude", "anthropic"),
+    ("gemini", "google"),
+    ("xai", "grok"),
+    ("dashscope", "qwen"),
+    ("moonshot", "kimi"),
+    ("mlxlm", "mlx"),
+];
+
+/// Case, hyphens and underscores make no difference.
 pub fn named(name: &str) -> Option<&'static Preset> {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let name =
+        OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(name.as_str(), |(_, own)| own);
     ALL.iter().find(|preset| preset.name == name)
+}
+
+/// The preset whose server `url` points at.
+pub fn serving(url: &str) -> Option<&'static Preset> {
+    fn authority(url: &str) -> Option<&str> {
+        url.split('/').nth(2)
+    }
+    ALL.iter()
+        .find(|preset| authority(preset.base_url).is_some_and(|own| authority(url) == Some(own)))
 }

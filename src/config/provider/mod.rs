@@ -1,0 +1,173 @@
+//! A provider: where models are served, and how to sign in there.
+
+mod rules;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use rules::*;
+
+use super::{Secret, presets};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProviderKind {
+    #[default]
+    #[serde(alias = "custom")]
+    Openai,
+    Anthropic,
+    Google,
+    Bedrock,
+    Ollama,
+    Azure,
+    LlamaCpp,
+}
+
+/// Which of OpenAI's two APIs a provider is spoken to in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Chat,
+    Responses,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provider {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(alias = "standard")]
+    pub kind: Option<ProviderKind>,
+    pub base_url: Option<String>,
+    pub api_key: Option<Secret>,
+    pub api_key_command: Option<String>,
+    pub models: Vec<String>,
+    pub weight: u32,
+    pub max_retries: u32,
+    /// Seconds.
+    pub timeout: u64,
+    /// Unless set, it is chosen for each request.
+    pub api: Option<Api>,
+    #[serde(skip_serializing_if = "RuleOverrides::is_empty")]
+    pub rules: RuleOverrides,
+    pub api_version: Option<String>,
+    pub region: Option<String>,
+    pub access_key: Option<Secret>,
+    pub secret_key: Option<Secret>,
+    pub session_token: Option<Secret>,
+    pub model_path: Option<String>,
+    pub n_ctx: Option<u32>,
+    pub n_threads: Option<u32>,
+    pub n_gpu_layers: Option<u32>,
+}
+
+impl Default for Provider {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            kind: None,
+            base_url: None,
+            api_key: None,
+            api_key_command: None,
+            models: Vec::new(),
+            weight: 1,
+            max_retries: 2,
+            timeout: 30,
+            api: None,
+            rules: RuleOverrides::default(),
+            api_version: None,
+            region: None,
+            access_key: None,
+            secret_key: None,
+            session_token: None,
+            model_path: None,
+            n_ctx: None,
+            n_threads: None,
+            n_gpu_layers: None,
+        }
+    }
+}
+
+impl Provider {
+    pub fn kind(&self) -> ProviderKind {
+        self.kind.unwrap_or_default()
+    }
+
+    /// Names the provider, and fills in what its name or URL implies.
+    pub fn settle(&mut self, name: &str) -> Result<()> {
+        name.clone_into(&mut self.name);
+        if let Some(url) = self.base_url.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
+            let parsed = url::Url::parse(url).ok();
+            ensure!(
+                parsed.is_some_and(|url| matches!(url.scheme(), "http" | "https")),
+                "`base_url` must be an address that starts with http:// or https://"
+            );
+            if url.contains("anthropic") {
+                self.kind.get_or_insert(ProviderKind::Anthropic);
+            }
+        }
+        // With a URL of the user's own, a vendor's name may well mean its OpenAI-compatible API.
+        let implied = presets::named(name).filter(|preset| {
+            self.kind.is_none_or(|kind| kind == preset.kind)
+                && (self.base_url.is_none() || preset.base_url.is_empty())
+        });
+        if let Some(preset) = implied {
+            self.kind = Some(preset.kind);
+            if !preset.base_url.is_empty() {
+                self.base_url = Some(preset.base_url.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// The base URL, or the usual one of its kind. An empty one, as an unset variable leaves it, is
+    /// none: falling back would send the key to another vendor.
+    pub fn url(&self) -> Option<String> {
+        let url = match (&self.base_url, self.kind()) {
+            (Some(url), _) => url.trim(),
+            (None, ProviderKind::Bedrock) => {
+                return Some(format!("https://bedrock-runtime.{}.amazonaws.com", self.region()));
+            }
+            (None, kind) => {
+                let own = presets::named(&self.name).filter(|preset| preset.kind == kind);
+                own.or(presets::ALL.iter().find(|preset| preset.kind == kind))?.base_url
+            }
+        };
+        (!url.is_empty()).then(|| url.to_owned())
+    }
+
+    pub fn region(&self) -> &str {
+        self.region.as_deref().filter(|region| !region.is_empty()).unwrap_or("us-east-1")
+    }
+
+    /// The preset whose habits this provider has, going by its kind, its URL or its name; else `custom`.
+    pub fn vendor(&self) -> &'static str {
+        let kind = self.kind();
+        let preset = if kind == ProviderKind::Openai {
+            let known =
+                self.url().and_then(|url| presets::serving(&url)).or(presets::named(&self.name));
+            known
+                .filter(|preset| matches!(preset.kind, ProviderKind::Openai | ProviderKind::Ollama))
+        } else {
+            presets::ALL.iter().find(|preset| preset.kind == kind)
+        };
+        preset.map_or("custom", |preset| preset.name)
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        [&self.api_key, &self.access_key, &self.secret_key, &self.session_token]
+            .into_iter()
+            .flatten()
+    }
+
+    /// A copy that is safe to list.
+    pub fn masked(&self) -> Self {
+        let mut copy = self.clone();
+        for secret in
+            [&mut copy.api_key, &mut copy.access_key, &mut copy.secret_key, &mut copy.session_token]
+        {
+            *secret = secret.as_ref().map(Secret::masked);
+        }
+        copy
+    }
+}

@@ -1,0 +1,157 @@
+//! Gemini's replies as neutral events. A stream is a run of partial replies, with no end marker.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::chat::{Content, Fault, Media, MediaSource, StopReason, Usage};
+use crate::llm::dialect::assembler::Assembler;
+use crate::llm::dialect::decoder::Reader;
+use crate::llm::dialect::{error, json};
+
+#[derive(Default)]
+pub struct ReplyReader {
+    calls: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Chunk {
+    candidates: Option<Vec<Candidate>>,
+    prompt_feedback: Option<Feedback>,
+    usage_metadata: Option<Counts>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Candidate {
+    content: Option<Parts>,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Parts {
+    parts: Option<Vec<Part>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Part {
+    text: Option<String>,
+    thought: Option<bool>,
+    thought_signature: Option<String>,
+    function_call: Option<Call>,
+    inline_data: Option<Blob>,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    id: Option<String>,
+    name: String,
+    args: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Blob {
+    mime_type: String,
+    data: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Feedback {
+    block_reason: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Counts {
+    prompt_token_count: u64,
+    cached_content_token_count: u64,
+    tool_use_prompt_token_count: u64,
+    candidates_token_count: u64,
+    thoughts_token_count: u64,
+}
+
+impl Reader for ReplyReader {
+    fn event(&mut self, _: &[u8], data: &[u8], reply: &mut Assembler) -> Result<bool, Fault> {
+        let chunk: Chunk = json::read_reply(data)?;
+        if chunk.error.is_some() {
+            return Err(error::in_band("", data));
+        }
+        if let Some(candidate) = chunk.candidates.into_iter().flatten().next() {
+            for part in candidate.content.and_then(|content| content.parts).into_iter().flatten() {
+                self.read(part, reply);
+            }
+            if let Some(reason) =
+                candidate.finish_reason.filter(|reason| !reason.ends_with("UNSPECIFIED"))
+            {
+                reply.stop(stop_reason(reason));
+            }
+        }
+        if chunk.prompt_feedback.is_some_and(|feedback| feedback.block_reason.is_some()) {
+            reply.stop(StopReason::ContentFilter);
+        }
+        if let Some(counts) = chunk.usage_metadata {
+            let uncached =
+                counts.prompt_token_count.saturating_sub(counts.cached_content_token_count);
+            reply.usage(Usage {
+                input: uncached.saturating_add(counts.tool_use_prompt_token_count),
+                cache_read: counts.cached_content_token_count,
+                cache_write: 0,
+                output: counts.candidates_token_count,
+                reasoning: counts.thoughts_token_count,
+            });
+        }
+        Ok(true)
+    }
+
+    fn whole(&mut self, body: &[u8], reply: &mut Assembler) -> Result<(), Fault> {
+        self.event(b"", body, reply)?;
+        if reply.stopped() || reply.has_content() {
+            return Ok(());
+        }
+        Err(Fault::upstream("the provider's reply has no candidates"))
+    }
+}
+
+impl ReplyReader {
+    fn read(&mut self, part: Part, reply: &mut Assembler) {
+        let (text, signature) = (part.text.unwrap_or_default(), part.thought_signature);
+        if let Some(Call { id, name, args }) = part.function_call {
+            self.calls += 1;
+            reply.call(self.calls, id, name, signature);
+            reply.arguments(self.calls, json::argument_text(args));
+            reply.close();
+        } else if let Some(Blob { mime_type, data }) = part.inline_data {
+            reply.whole(Content::Media(Media {
+                mime: mime_type,
+                source: MediaSource::Base64(data),
+                name: None,
+            }));
+        } else if part.thought == Some(true) {
+            reply.thinking(text);
+            if let Some(signature) = signature {
+                reply.sign_thinking(&signature);
+                reply.close();
+            }
+        } else {
+            reply.text(text);
+            if let Some(signature) = signature {
+                reply.sign_text(signature);
+            }
+        }
+    }
+}
+
+fn stop_reason(reason: String) -> StopReason {
+    const FILTERS: [&str; 5] = ["SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED", "SPII"];
+    match reason.as_str() {
+        "STOP" => StopReason::EndTurn,
+        "MAX_TOKENS" => StopReason::MaxTokens,
+        _ if FILTERS.iter().any(|word| reason.contains(word)) => StopReason::ContentFilter,
+        _ => StopReason::Other(reason),
+    }
+}

@@ -1,0 +1,192 @@
+//! A client's request: checked at once, decoded only if some attempt needs it translated.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use super::encoder::Writer;
+use super::plan::Plan;
+use super::tap::Tap;
+use super::{
+    Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, estimate, forward,
+    gemini, json, openai, responses,
+};
+use crate::chat::{Fault, Request};
+
+pub struct Inbound {
+    format: Format,
+    body: JsonBody,
+    stream: bool,
+    max_tokens: Option<u32>,
+    choices: u32,
+    decoded: OnceLock<Result<(Request, responses::Toolset), Fault>>,
+}
+
+/// One attempt: the body to send, and what turns the reply into the client's.
+pub struct Prepared {
+    pub body: Bytes,
+    pub relay: Relay,
+}
+
+impl Inbound {
+    pub fn parse(format: Format, bytes: Bytes) -> Result<Self, Fault> {
+        let body = JsonBody::parse(bytes)?;
+        let max_tokens: Option<i64> = match format {
+            Format::Chat => body.get("max_completion_tokens")?.or(body.get("max_tokens")?),
+            Format::Messages => body.get("max_tokens")?,
+            Format::Responses => body.get("max_output_tokens")?,
+        };
+        if format != Format::Responses && !body.raw("messages").is_some_and(|m| m.starts_with(b"["))
+        {
+            return Err(Fault::invalid("the request needs a list of `messages`"));
+        }
+        Ok(Self {
+            format,
+            stream: body.get("stream")?.unwrap_or(false),
+            // Local servers read -1 as no cap.
+            max_tokens: max_tokens.and_then(|cap| cap.try_into().ok()),
+            choices: body.get("n")?.unwrap_or(1),
+            body,
+            decoded: OnceLock::new(),
+        })
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn model(&self) -> &str {
+        self.body.model()
+    }
+
+    pub fn stream(&self) -> bool {
+        self.stream
+    }
+
+    pub fn has_tools(&self) -> bool {
+        self.body.uses("tools")
+    }
+
+    pub fn max_tokens(&self) -> Option<u32> {
+        self.max_tokens
+    }
+
+    /// How many replies are asked for.
+    pub fn choices(&self) -> u32 {
+        self.choices
+    }
+
+    pub fn body(&self) -> &Bytes {
+        self.body.bytes()
+    }
+
+    /// The prompt's size, roughly and without decoding it.
+    pub fn estimate_tokens(&self) -> u64 {
+        estimate::of_body(self.body())
+    }
+
+    pub fn request(&self) -> Result<&Request, Fault> {
+        self.decoded().map(|(request, _)| request)
+    }
+
+    pub fn prepare(&self, target: &Target) -> Result<Prepared, Fault> {
+        if self.forwards_to(target) {
+            let (body, hide_usage) = forward::splice(self, target)?;
+            let relay = Relay::forwarding(Tap::new(self.format, &body, hide_usage));
+            return Ok(Prepared { body, relay });
+        }
+        let (body, decoder) = self.plan(target)?.encode(self.stream);
+        // Claude's signatures are at home in Messages, whichever host they come from.
+        let labelled = self.format != Format::Chat && !self.shares_signatures(target);
+        let encoder = self.encoder_with(&target.model, labelled)?;
+        Ok(Prepared { body, relay: Relay::translating(decoder, encoder) })
+    }
+
+    /// The body for the provider's token counter, if it has one.
+    pub fn prepare_count(&self, target: &Target) -> Result<Option<Bytes>, Fault> {
+        let write = match target.dialect {
+            Dialect::Messages if self.format == Format::Messages => {
+                return Ok(Some(forward::splice(self, target)?.0));
+            }
+            Dialect::Gemini => gemini::encode_count,
+            Dialect::Converse => bedrock::encode_count,
+            _ => return Ok(None),
+        };
+        let plan = self.plan(target)?;
+        Ok(Some(json::document(|root| write(root, &plan))))
+    }
+
+    /// For a reply that `model` makes in this process.
+    pub fn encoder(&self, model: &str) -> Result<Encoder, Fault> {
+        self.encoder_with(model, self.format != Format::Chat)
+    }
+
+    pub(super) fn json(&self) -> &JsonBody {
+        &self.body
+    }
+
+    pub(super) fn wants_usage_chunk(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Options {
+            include_usage: bool,
+        }
+        matches!(self.body.get("stream_options"), Ok(Some(Options { include_usage: true })))
+    }
+
+    fn forwards_to(&self, target: &Target) -> bool {
+        // A stand-in's signatures must be labelled, or they would reach the usual model next turn.
+        let needs_labels = || {
+            let reasons = match self.format {
+                Format::Chat => false,
+                Format::Messages => self.body.uses("thinking"),
+                Format::Responses => self.body.uses("include") && !self.has_tools_of_host(),
+            };
+            reasons && self.plan(target).is_ok()
+        };
+        target.dialect == self.format.dialect() && !(target.substitute && needs_labels())
+    }
+
+    fn has_tools_of_host(&self) -> bool {
+        self.decoded().is_ok_and(|(_, toolset)| toolset.dropped_any())
+    }
+
+    /// Whether an unlabelled signature in this format can be the target's own.
+    fn shares_signatures(&self, target: &Target) -> bool {
+        !target.substitute
+            && match self.format {
+                Format::Chat => true,
+                Format::Messages => target.dialect == Dialect::Converse,
+                Format::Responses => false,
+            }
+    }
+
+    fn plan<'a>(&'a self, target: &'a Target) -> Result<Plan<'a>, Fault> {
+        Plan::new(self.request()?, target, self.shares_signatures(target))
+    }
+
+    fn decoded(&self) -> Result<&(Request, responses::Toolset), Fault> {
+        let decode = || {
+            let (mut request, toolset) = match self.format {
+                Format::Chat => (openai::decode_request(&self.body)?, Default::default()),
+                Format::Messages => (anthropic::decode_request(&self.body)?, Default::default()),
+                Format::Responses => responses::decode_request(&self.body)?,
+            };
+            request.model = self.model().to_owned();
+            request.max_tokens = self.max_tokens;
+            Ok((request, toolset))
+        };
+        self.decoded.get_or_init(decode).as_ref().map_err(Fault::clone)
+    }
+
+    fn encoder_with(&self, model: &str, labelled: bool) -> Result<Encoder, Fault> {
+        let writer: Box<dyn Writer> = match self.format {
+            Format::Chat => Box::new(openai::ReplyWriter::new(model, self.wants_usage_chunk())),
+            Format::Messages => Box::new(anthropic::ReplyWriter::new(model)),
+            Format::Responses => {
+                Box::new(responses::ReplyWriter::new(model, &self.body, self.decoded()?.1.clone()))
+            }
+        };
+        Ok(Encoder::new(self.format, writer, labelled.then(|| model.to_owned())))
+    }
+}

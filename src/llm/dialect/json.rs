@@ -1,0 +1,187 @@
+//! Writing JSON straight into a buffer, and the reading habits that all dialects share.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytes::Bytes;
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::chat::Fault;
+
+/// An object being written. Dropping it closes it, so nesting follows Rust's scopes.
+pub struct Object<'a> {
+    out: &'a mut Vec<u8>,
+    empty: bool,
+}
+
+/// An array being written. Dropping it closes it.
+pub struct Array<'a> {
+    out: &'a mut Vec<u8>,
+    empty: bool,
+}
+
+pub fn document(fill: impl FnOnce(&mut Object)) -> Bytes {
+    let mut out = Vec::with_capacity(1024);
+    fill(&mut Object::new(&mut out));
+    out.into()
+}
+
+pub fn write(out: &mut Vec<u8>, value: impl Serialize) {
+    serde_json::to_writer(out, &value).expect("strings, numbers and JSON values always serialise");
+}
+
+impl<'a> Object<'a> {
+    pub fn new(out: &'a mut Vec<u8>) -> Self {
+        out.push(b'{');
+        Self { out, empty: true }
+    }
+
+    fn key(&mut self, key: &'static str) -> &mut Vec<u8> {
+        if !std::mem::take(&mut self.empty) {
+            self.out.push(b',');
+        }
+        self.out.push(b'"');
+        self.out.extend_from_slice(key.as_bytes());
+        self.out.extend_from_slice(b"\":");
+        self.out
+    }
+
+    pub fn put(&mut self, key: &'static str, value: impl Serialize) -> &mut Self {
+        write(self.key(key), value);
+        self
+    }
+
+    pub fn maybe(&mut self, key: &'static str, value: Option<impl Serialize>) -> &mut Self {
+        match value {
+            Some(value) => self.put(key, value),
+            None => self,
+        }
+    }
+
+    /// Adds a value that is already valid JSON.
+    pub fn raw(&mut self, key: &'static str, json: impl AsRef<[u8]>) -> &mut Self {
+        self.key(key).extend_from_slice(json.as_ref());
+        self
+    }
+
+    pub fn object(&mut self, key: &'static str) -> Object<'_> {
+        Object::new(self.key(key))
+    }
+
+    pub fn array(&mut self, key: &'static str) -> Array<'_> {
+        let out = self.key(key);
+        out.push(b'[');
+        Array { out, empty: true }
+    }
+}
+
+impl Array<'_> {
+    fn next(&mut self) -> &mut Vec<u8> {
+        if !std::mem::take(&mut self.empty) {
+            self.out.push(b',');
+        }
+        self.out
+    }
+
+    pub fn push(&mut self, value: impl Serialize) {
+        write(self.next(), value);
+    }
+
+    pub fn object(&mut self) -> Object<'_> {
+        Object::new(self.next())
+    }
+}
+
+impl Drop for Object<'_> {
+    fn drop(&mut self) {
+        self.out.push(b'}');
+    }
+}
+
+impl Drop for Array<'_> {
+    fn drop(&mut self) {
+        self.out.push(b']');
+    }
+}
+
+/// Reads a client's request. Only a failure pays for a second pass, which finds the field at fault.
+pub fn read_request<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Fault> {
+    serde_json::from_slice(body).map_err(|error| {
+        let mut again = serde_json::Deserializer::from_slice(body);
+        match serde_path_to_error::deserialize::<_, T>(&mut again) {
+            Err(located) => Fault::invalid(format!("invalid request: {located}")),
+            Ok(_) => Fault::invalid(format!("invalid request: {error}")),
+        }
+    })
+}
+
+/// Reads a provider's reply, or one event of it.
+pub fn read_reply<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Fault> {
+    serde_json::from_slice(data)
+        .map_err(|error| Fault::upstream(format!("the provider's reply is unreadable: {error}")))
+}
+
+/// Tool arguments as a JSON object. What a model wrote that is not one is kept inside one.
+pub fn arguments_object(text: &str) -> Cow<'_, str> {
+    match text.trim() {
+        "" => "{}".into(),
+        trimmed if trimmed.starts_with('{') && is_valid(trimmed) => trimmed.into(),
+        _ => serde_json::json!({ "invalid_arguments": text }).to_string().into(),
+    }
+}
+
+/// Arguments as text, whether they came as a string or as the object itself.
+pub fn argument_text(arguments: Option<serde_json::Value>) -> String {
+    match arguments {
+        Some(serde_json::Value::String(text)) => text,
+        other => other.map(|object| object.to_string()).unwrap_or_default(),
+    }
+}
+
+pub fn is_valid(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// A field that holds either a string or a list. Unlike an untagged enum it buffers nothing and
+/// reports the error inside the list.
+pub enum TextOr<T> {
+    Text(String),
+    List(Vec<T>),
+}
+
+impl<T> Default for TextOr<T> {
+    fn default() -> Self {
+        Self::List(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Either<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a list")
+            }
+
+            fn visit_unit<E>(self) -> Result<Self::Value, E> {
+                Ok(TextOr::default())
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list)).map(TextOr::List)
+            }
+        }
+
+        deserializer.deserialize_any(Either(PhantomData))
+    }
+}

@@ -1,0 +1,192 @@
+//! A neutral request for a chat provider.
+
+use super::encode_reply::{write_call, write_detail};
+use crate::chat::{Block, Content, Media, MediaSource, OutputFormat, Role, ToolChoice};
+use crate::config::provider::{ReasoningField, TokenCap};
+use crate::llm::dialect::anthropic::write_cache;
+use crate::llm::dialect::history::{flagged_text, joined_text};
+use crate::llm::dialect::json::{Array, Object};
+use crate::llm::dialect::plan::Plan;
+use crate::llm::dialect::{media, schema};
+
+pub fn encode_request(root: &mut Object, plan: &Plan, stream: bool) {
+    let (rules, sampling) = (&plan.target.rules, &plan.sampling);
+    root.put("model", &plan.target.model);
+    write_messages(&mut root.array("messages"), plan);
+    if !plan.tools.is_empty() {
+        write_tools(root, plan);
+    }
+    let cap = match rules.token_cap {
+        TokenCap::MaxCompletionTokens => "max_completion_tokens",
+        TokenCap::MaxTokens | TokenCap::Either => "max_tokens",
+    };
+    root.maybe(cap, plan.max_tokens)
+        .maybe("temperature", sampling.temperature)
+        .maybe("top_p", sampling.top_p)
+        .maybe("top_k", sampling.top_k.filter(|_| rules.extra_sampling))
+        .maybe("min_p", sampling.min_p.filter(|_| rules.extra_sampling))
+        .maybe("frequency_penalty", sampling.frequency_penalty)
+        .maybe("presence_penalty", sampling.presence_penalty)
+        .maybe("seed", sampling.seed)
+        .maybe("stop", Some(&plan.stop).filter(|stop| !stop.is_empty()))
+        .maybe(
+            "reasoning_effort",
+            if plan.tools_forbid_reasoning() { Some("none") } else { plan.effort() },
+        );
+    match &plan.request.output {
+        OutputFormat::Text => {}
+        OutputFormat::JsonObject => {
+            root.object("response_format").put("type", "json_object");
+        }
+        OutputFormat::JsonSchema { name, schema, strict } => {
+            let mut format = root.object("response_format");
+            format.put("type", "json_schema");
+            format
+                .object("json_schema")
+                .put("name", name)
+                .put("schema", schema)
+                .put("strict", strict);
+        }
+    }
+    if stream {
+        root.put("stream", true);
+        if rules.stream_usage {
+            root.object("stream_options").put("include_usage", true);
+        }
+    }
+}
+
+fn write_messages(messages: &mut Array, plan: &Plan) {
+    if !plan.history.system.is_empty() {
+        write_content(messages.object().put("role", "system"), &plan.history.system);
+    }
+    for turn in &plan.history.turns {
+        if turn.role == Role::Assistant {
+            write_assistant(&mut messages.object(), &turn.blocks, plan);
+            continue;
+        }
+        let mut rest = turn.blocks.as_slice();
+        while let [Block { content: Content::ToolResult(result), cache, .. }, tail @ ..] = rest {
+            let text = Block { cache: *cache, ..Block::text(flagged_text(result)) };
+            write_content(
+                messages.object().put("role", "tool").put("tool_call_id", &result.call_id),
+                &[text],
+            );
+            rest = tail;
+        }
+        if !rest.is_empty() {
+            let role = if turn.role == Role::System { "system" } else { "user" };
+            write_content(messages.object().put("role", role), rest);
+        }
+    }
+}
+
+/// A plain string wherever it says the same, since some servers take nothing else.
+fn write_content(message: &mut Object, blocks: &[Block]) {
+    if blocks.iter().all(|block| block.as_text().is_some() && block.cache.is_none()) {
+        message.put("content", joined_text(blocks));
+        return;
+    }
+    let mut parts = message.array("content");
+    for block in blocks {
+        match &block.content {
+            Content::Text(text) => {
+                write_cache(parts.object().put("type", "text").put("text", text), block.cache)
+            }
+            Content::Media(item) => write_media(&mut parts.object(), item),
+            _ => {}
+        }
+    }
+}
+
+fn write_media(part: &mut Object, item: &Media) {
+    match &item.source {
+        MediaSource::Base64(data) if media::is_audio(item) => {
+            part.put("type", "input_audio");
+            part.object("input_audio").put("data", data).put("format", media::extension(item));
+        }
+        _ if media::is_image(item) => {
+            part.put("type", "image_url").object("image_url").put("url", media::to_url(item));
+        }
+        _ => {
+            part.put("type", "file");
+            part.object("file")
+                .put("filename", media::file_name(item))
+                .put("file_data", media::to_url(item));
+        }
+    }
+}
+
+fn write_assistant(message: &mut Object, blocks: &[Block], plan: &Plan) {
+    let calls = blocks.iter().any(|block| matches!(block.content, Content::ToolCall(_)));
+    let text = joined_text(blocks);
+    message
+        .put("role", "assistant")
+        .put("content", Some(&text).filter(|text| !(calls && text.is_empty())));
+    let thinking = || {
+        let texts = blocks.iter().filter_map(|block| match &block.content {
+            Content::Thinking(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect::<String>()
+    };
+    match plan.target.rules.reasoning_field {
+        ReasoningField::None => {}
+        // DeepSeek refuses a tool-calling turn without the field, though it may be empty.
+        ReasoningField::ReasoningContent => {
+            message.maybe(
+                "reasoning_content",
+                Some(thinking()).filter(|text| calls || !text.is_empty()),
+            );
+        }
+        ReasoningField::Reasoning => {
+            message.maybe("reasoning", Some(thinking()).filter(|text| !text.is_empty()));
+        }
+        ReasoningField::ReasoningDetails => {
+            let mut signed =
+                blocks.iter().filter(|block| block.is_reasoning()).enumerate().peekable();
+            if signed.peek().is_some() {
+                let mut details = message.array("reasoning_details");
+                signed.for_each(|(index, block)| {
+                    write_detail(&mut details.object(), index, block, None)
+                });
+            }
+        }
+    }
+    if calls {
+        let mut list = message.array("tool_calls");
+        for block in blocks {
+            if let Content::ToolCall(call) = &block.content {
+                write_call(&mut list.object(), call, block.signature.as_deref(), None);
+            }
+        }
+    }
+}
+
+fn write_tools(root: &mut Object, plan: &Plan) {
+    let mut tools = root.array("tools");
+    for offered in &plan.tools {
+        let (tool, mut entry) = (offered.tool, tools.object());
+        entry
+            .put("type", "function")
+            .object("function")
+            .put("name", &offered.name)
+            .maybe("description", offered.description())
+            .put("parameters", schema::parameters(&tool.parameters))
+            .maybe("strict", tool.strict.then_some(true));
+        write_cache(&mut entry, offered.cache);
+    }
+    drop(tools);
+    match &plan.tool_choice {
+        ToolChoice::Auto => {}
+        ToolChoice::None => _ = root.put("tool_choice", "none"),
+        ToolChoice::Required => _ = root.put("tool_choice", "required"),
+        ToolChoice::Named(name) => {
+            root.object("tool_choice").put("type", "function").object("function").put("name", name);
+        }
+    }
+    root.maybe(
+        "parallel_tool_calls",
+        plan.request.parallel_tool_calls.filter(|parallel| !parallel),
+    );
+}

@@ -1,0 +1,34 @@
+//! OpenAI's Responses. Translation is stateless: every request carries its whole history.
+
+mod decode_reply;
+mod decode_request;
+mod encode_reply;
+mod encode_request;
+mod toolset;
+
+pub use decode_reply::ReplyReader;
+pub use decode_request::decode_request;
+pub use encode_reply::{ReplyWriter, write_failure};
+pub use encode_request::encode_request;
+pub use toolset::Toolset;
+
+use super::names;
+
+const OURS: &str = "_crab";
+
+fn mint_item(kind: &str) -> String {
+    names::mint(&format!("{kind}{OURS}"))
+}
+
+pub fn is_our_item(id: &str) -> bool {
+    id.contains(OURS)
+}
+
+/// A reasoning item is replayed with its id, so its signature holds both.
+fn pack_reasoning(id: &str, encrypted_content: &str) -> String {
+    format!("{id}:{encrypted_content}")
+}
+
+pub fn unpack_reasoning(signature: &str) -> Option<(&str, &str)> {
+    signature.split_once(':').filter(|(id, _)| id.starts_with("rs_"))
+}

@@ -1,0 +1,253 @@
+//! Watches a forwarded reply for its usage, its errors and its end.
+//!
+//! An ordinary event costs a few substring searches. Only one that holds usage or an error is parsed.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::body::Key;
+use super::estimate::Meter;
+use super::sse::{self, Frame};
+use super::{Format, anthropic, error, json, openai, responses};
+use crate::chat::{Fault, Usage};
+
+struct Keys {
+    kind: Key,
+    usage: Key,
+    error: Key,
+    finish_reason: Key,
+    chat_output: [Key; 4],
+    messages_output: [Key; 3],
+    responses_output: [Key; 1],
+}
+
+static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
+    kind: Key::new("type"),
+    usage: Key::new("usage"),
+    error: Key::new("error"),
+    finish_reason: Key::new("finish_reason"),
+    chat_output: ["content", "arguments", "reasoning_content", "reasoning"].map(Key::new),
+    messages_output: ["text", "partial_json", "thinking"].map(Key::new),
+    responses_output: ["delta"].map(Key::new),
+});
+
+pub struct Tap {
+    framer: sse::Framer,
+    watch: Watch,
+}
+
+struct Watch {
+    format: Format,
+    meter: Meter,
+    /// Whether the usage chunk is ours alone, because the client did not ask for it.
+    hide_usage: bool,
+    claude_usage: anthropic::Counts,
+    events: u64,
+    stopped: bool,
+    ended: bool,
+    /// The provider's own error event. Clients match its wording, so it is passed on as it is.
+    error_frame: Option<Vec<u8>>,
+}
+
+/// The members that matter of a reply or an event, whose usage has the shape `U`.
+#[derive(Deserialize)]
+struct Peek<U> {
+    usage: Option<U>,
+    error: Option<IgnoredAny>,
+    #[serde(alias = "response")]
+    message: Option<Nested<U>>,
+}
+
+#[derive(Deserialize)]
+struct Nested<U> {
+    usage: Option<U>,
+}
+
+impl Tap {
+    pub fn new(format: Format, request: &[u8], hide_usage: bool) -> Self {
+        let watch = Watch {
+            format,
+            meter: Meter::new(request),
+            hide_usage,
+            claude_usage: anthropic::Counts::default(),
+            events: 0,
+            stopped: false,
+            ended: false,
+            error_frame: None,
+        };
+        Self { framer: sse::Framer::default(), watch }
+    }
+
+    pub fn whole(&mut self, body: &[u8]) -> Result<(), Fault> {
+        self.watch.count_output(body);
+        self.watch.peek(body)?;
+        self.watch.ended = true;
+        Ok(())
+    }
+
+    pub fn feed(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.framer.feed(chunk, |frame| self.watch.frame(frame, out))
+    }
+
+    pub fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let watch = &mut self.watch;
+        let mut rest = self.framer.take_rest();
+        if watch.events == 0 && rest.trim_ascii_start().starts_with(b"{") {
+            watch.peek(&rest)?;
+            return Err(Fault::upstream(
+                "the provider answered a request for a stream with plain JSON",
+            ));
+        }
+        if Frame::parse(&rest).is_some_and(|last| last.is_whole()) {
+            rest.truncate(rest.trim_ascii_end().len());
+            rest.extend_from_slice(b"\n\n");
+            watch.frame(&rest, out)?;
+        }
+        if !watch.ended && watch.stopped {
+            watch.frame(openai::DONE, out)?;
+        }
+        if watch.ended { Ok(()) } else { Err(error::cut_short()) }
+    }
+
+    pub fn fail(&mut self, fault: &Fault, out: &mut Vec<u8>) {
+        let watch = &mut self.watch;
+        match (watch.error_frame.take(), watch.format) {
+            _ if watch.ended => {}
+            (Some(frame), _) => out.extend(frame),
+            (None, Format::Chat) => sse::write(out, |root| openai::write_error(root, fault)),
+            (None, Format::Messages) => anthropic::write_error_event(out, fault),
+            (None, Format::Responses) => responses::write_failure(out, watch.events, fault),
+        }
+    }
+
+    pub fn ended(&self) -> bool {
+        self.watch.ended
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.watch.meter.usage()
+    }
+}
+
+impl Watch {
+    fn frame(&mut self, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+        let Some(frame) = Frame::parse(raw) else {
+            if self.events > 0 {
+                out.extend_from_slice(raw);
+            }
+            return Ok(());
+        };
+        let data = &*frame.data;
+        let name = match (frame.name, self.format) {
+            (b"", Format::Messages | Format::Responses) => {
+                KEYS.kind.strings(data).next().unwrap_or_default()
+            }
+            (name, _) => name,
+        };
+        let passes = match self.format {
+            _ if self.ended => Ok(true),
+            Format::Chat => self.chat(data),
+            Format::Messages => self.messages(name, data),
+            Format::Responses => self.responses(name, data),
+        };
+        let named = |out: &mut Vec<u8>| {
+            if frame.name.is_empty() && self.format == Format::Messages {
+                out.extend([b"event: ", name, b"\n"].concat());
+            }
+            out.extend_from_slice(raw);
+        };
+        match passes {
+            Ok(false) => {}
+            Ok(true) => {
+                named(out);
+                self.events += 1;
+            }
+            Err(fault) => {
+                let native = match self.format {
+                    Format::Chat => KEYS.error.is_set(data) && data.starts_with(b"{"),
+                    Format::Messages => name == b"error",
+                    Format::Responses => name == b"response.failed",
+                };
+                if native {
+                    let mut kept = Vec::new();
+                    named(&mut kept);
+                    self.error_frame = Some(kept);
+                }
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    fn chat(&mut self, data: &[u8]) -> Result<bool, Fault> {
+        if data == b"[DONE]" {
+            self.ended = self.events > 0;
+            return if self.ended { Ok(true) } else { Err(error::cut_short()) };
+        }
+        let output = self.count_output(data);
+        let stops = KEYS.finish_reason.strings(data).any(|reason| !reason.is_empty());
+        self.stopped |= stops;
+        let has_usage = KEYS.usage.is_set(data);
+        if has_usage || self.events == 0 || KEYS.error.is_set(data) {
+            self.peek(data)?;
+        }
+        Ok(!(self.hide_usage && has_usage && output == 0 && !stops && openai::is_usage_chunk(data)))
+    }
+
+    fn messages(&mut self, name: &[u8], data: &[u8]) -> Result<bool, Fault> {
+        match name {
+            b"content_block_delta" => drop(self.count_output(data)),
+            b"message_start" | b"message_delta" => self.peek(data)?,
+            b"message_stop" => self.ended = true,
+            b"error" => return Err(error::in_band("", data)),
+            b"ping" => return Ok(self.events > 0),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn responses(&mut self, name: &[u8], data: &[u8]) -> Result<bool, Fault> {
+        match name {
+            b"response.completed" | b"response.incomplete" => {
+                self.peek(data)?;
+                self.ended = true;
+            }
+            b"response.failed" | b"error" => return Err(error::in_band("", data)),
+            _ if name.ends_with(b".delta") => drop(self.count_output(data)),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn count_output(&mut self, data: &[u8]) -> usize {
+        let keys: &[Key] = match self.format {
+            Format::Chat => &KEYS.chat_output,
+            Format::Messages => &KEYS.messages_output,
+            Format::Responses => &KEYS.responses_output,
+        };
+        let mut lengths = keys.iter().map(|key| key.strings(data).map(<[u8]>::len).sum());
+        let bytes = lengths.find(|bytes| *bytes > 0).unwrap_or(0);
+        self.meter.output(bytes);
+        bytes
+    }
+
+    fn peek(&mut self, data: &[u8]) -> Result<(), Fault> {
+        let usage = if self.format == Format::Messages {
+            usage_in(data)?.map(|counts| self.claude_usage.update(counts))
+        } else {
+            usage_in::<openai::Counts>(data)?.map(Usage::from)
+        };
+        self.meter.report(usage.unwrap_or_default());
+        Ok(())
+    }
+}
+
+fn usage_in<'a, U: Deserialize<'a>>(data: &'a [u8]) -> Result<Option<U>, Fault> {
+    let peek: Peek<U> = json::read_reply(data)?;
+    match peek.error {
+        Some(_) => Err(error::in_band("", data)),
+        None => Ok(peek.usage.or_else(|| peek.message?.usage)),
+    }
+}

@@ -1,0 +1,65 @@
+//! Which headers cross the gateway, in each direction. Credentials and cookies never do.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::Endpoint;
+use crate::config::ProviderKind;
+
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
+/// The version that translated requests are written for. Later ones refuse sampling parameters.
+const PINNED_VERSION: &str = "2023-06-01";
+
+/// Copies the client's headers that belong to a forwarded body.
+pub fn pass_on(
+    kind: ProviderKind,
+    endpoint: Endpoint,
+    client: Option<&HeaderMap>,
+    out: &mut HeaderMap,
+) {
+    for (name, value) in client.into_iter().flatten() {
+        let passes = match name.as_str() {
+            name if kind == ProviderKind::Anthropic => {
+                name.starts_with("anthropic-") || name == "x-claude-code-session-id"
+            }
+            name => name == "openai-beta" || name.starts_with("x-codex-"),
+        };
+        if passes {
+            out.append(name, value.clone());
+        } else if name == CONTENT_TYPE && endpoint == Endpoint::Transcriptions {
+            out.insert(name, value.clone());
+        }
+    }
+    if kind == ProviderKind::Anthropic {
+        out.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(PINNED_VERSION));
+    }
+}
+
+/// Anthropic's clients of later versions send the key as a bearer token.
+pub fn wants_bearer(headers: &HeaderMap) -> bool {
+    headers
+        .get(ANTHROPIC_VERSION)
+        .is_some_and(|version| version.as_bytes() > PINNED_VERSION.as_bytes())
+}
+
+/// Whether a provider's response header is passed to the client.
+pub fn relays_header(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    ["retry-after", "anthropic-ratelimit-", "x-ratelimit-", "x-codex-"]
+        .iter()
+        .any(|start| name.starts_with(start))
+        || matches!(name, "request-id" | "x-request-id" | "x-should-retry" | "openai-model")
+}
+
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
+    let span = |name: &str, per_second: f64| {
+        Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? / per_second).ok()
+    };
+    span("retry-after-ms", 1000.0).or_else(|| span(RETRY_AFTER.as_str(), 1.0)).or_else(|| {
+        let moment = httpdate::parse_http_date(text(RETRY_AFTER.as_str())?).ok()?;
+        Some(moment.duration_since(SystemTime::now()).unwrap_or_default())
+    })
+}

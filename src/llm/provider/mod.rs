@@ -1,0 +1,222 @@
+//! Reaching a remote provider: which dialect, which URL, which credentials. The router does the sending.
+
+mod address;
+mod headers;
+mod key;
+mod models;
+mod sigv4;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http_body_util::Full;
+use parking_lot::RwLock;
+
+pub use headers::relays_header;
+pub use models::list_models;
+
+use super::dialect::{self, Dialect, Format, Target};
+use crate::chat::{Fault, FaultKind};
+use crate::config::provider::{Api, NeedsResponses, Rules, TokenCap};
+use crate::config::{Provider, ProviderKind, Secret};
+
+/// How many models' rules and URLs a provider remembers. Only configured models are routed to it.
+const MAX_REMEMBERED: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Chat { dialect: Dialect, stream: bool },
+    CountTokens,
+    Embeddings,
+    Images,
+    Speech,
+    Transcriptions,
+    Models,
+}
+
+/// A configured provider, with what is worth working out only once.
+pub struct Upstream {
+    config: Provider,
+    key: key::Key,
+    /// Whether a Responses client's request can be forwarded as it is.
+    serves_responses: bool,
+    models: RwLock<HashMap<String, Known>>,
+}
+
+struct Known {
+    rules: Arc<Rules>,
+    uris: Vec<(Endpoint, Uri)>,
+}
+
+impl Upstream {
+    pub fn new(config: Provider) -> Self {
+        Self {
+            key: key::Key::new(&config),
+            serves_responses: address::serves_responses(&config),
+            models: RwLock::default(),
+            config,
+        }
+    }
+
+    pub fn config(&self) -> &Provider {
+        &self.config
+    }
+
+    /// How to speak to `model` on behalf of a client, or of an agent.
+    pub fn target(&self, model: &str, client: Option<Format>, has_tools: bool) -> Target {
+        let rules = self.rules(model);
+        let needs_responses = match rules.needs_responses {
+            NeedsResponses::Never => false,
+            NeedsResponses::ForTools => has_tools,
+            NeedsResponses::Always => true,
+        };
+        let offers_responses = client == Some(Format::Responses) && self.serves_responses;
+        let dialect = match (self.config.kind(), self.config.api) {
+            (ProviderKind::Anthropic, _) => Dialect::Messages,
+            (ProviderKind::Google, _) => Dialect::Gemini,
+            (ProviderKind::Bedrock, _) => Dialect::Converse,
+            (_, Some(Api::Responses)) => Dialect::Responses,
+            (_, None) if needs_responses || offers_responses => Dialect::Responses,
+            _ => Dialect::Chat,
+        };
+        Target { dialect, model: model.to_owned(), rules, substitute: false }
+    }
+
+    pub fn context_window(&self, model: &str) -> Option<u32> {
+        self.rules(model).context_window
+    }
+
+    pub fn supports(&self, endpoint: Endpoint) -> bool {
+        use ProviderKind::{Anthropic, Azure, Bedrock, Google, LlamaCpp, Ollama, Openai};
+        let kind = self.config.kind();
+        match endpoint {
+            Endpoint::Chat { .. } => kind != LlamaCpp,
+            Endpoint::CountTokens => matches!(kind, Anthropic | Google | Bedrock),
+            Endpoint::Embeddings => matches!(kind, Openai | Azure | Ollama),
+            Endpoint::Images | Endpoint::Speech | Endpoint::Transcriptions => {
+                matches!(kind, Openai | Azure)
+            }
+            Endpoint::Models => matches!(kind, Openai | Ollama | Anthropic | Google),
+        }
+    }
+
+    /// A request that is ready to send. `client_headers` are those of a body that is forwarded.
+    pub async fn request(
+        &self,
+        endpoint: Endpoint,
+        model: &str,
+        client_headers: Option<&HeaderMap>,
+        body: Bytes,
+    ) -> Result<http::Request<Full<Bytes>>, Fault> {
+        let uri = self.uri(endpoint, model)?;
+        let mut headers = HeaderMap::with_capacity(8);
+        if endpoint != Endpoint::Models {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        headers::pass_on(self.config.kind(), endpoint, client_headers, &mut headers);
+        if let Some(key) = self.key.get().await? {
+            self.authorize(&key, &mut headers)?;
+        } else if self.config.kind() == ProviderKind::Bedrock {
+            sigv4::sign(&self.config, &uri, &mut headers, &body, jiff::Timestamp::now())?;
+        }
+        let mut request = http::Request::new(Full::new(body));
+        *request.method_mut() =
+            if endpoint == Endpoint::Models { Method::GET } else { Method::POST };
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
+        Ok(request)
+    }
+
+    /// Reads a reply that is not a success.
+    pub fn fault(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
+        let mut fault = dialect::decode_error(status, body);
+        fault.retry_after = headers::retry_after(headers).or(fault.retry_after);
+        let fetched = self.key.fetched();
+        // A short key is a placeholder, and as likely to be an ordinary word.
+        for secret in
+            self.config.secrets().chain(&fetched).filter(|secret| secret.expose().len() >= 8)
+        {
+            fault.message = fault.message.replace(secret.expose(), "****");
+        }
+        if fault.kind == FaultKind::Unauthorized {
+            self.key.forget();
+        }
+        fault
+    }
+
+    fn authorize(&self, key: &Secret, headers: &mut HeaderMap) -> Result<(), Fault> {
+        let key = key.expose().trim();
+        let bearer = || secret_header(&self.config, format!("Bearer {key}"));
+        let name = match self.config.kind() {
+            ProviderKind::Azure => "api-key",
+            ProviderKind::Google => "x-goog-api-key",
+            // An OAuth token is no API key.
+            ProviderKind::Anthropic if !key.starts_with("sk-ant-oat") => {
+                if headers::wants_bearer(headers) {
+                    headers.insert(AUTHORIZATION, bearer()?);
+                }
+                "x-api-key"
+            }
+            _ => {
+                headers.insert(AUTHORIZATION, bearer()?);
+                return Ok(());
+            }
+        };
+        headers.insert(HeaderName::from_static(name), secret_header(&self.config, key.to_owned())?);
+        Ok(())
+    }
+
+    fn rules(&self, model: &str) -> Arc<Rules> {
+        if let Some(known) = self.models.read().get(model) {
+            return Arc::clone(&known.rules);
+        }
+        let mut rules = dialect::rules_for(self.config.vendor(), model);
+        if let Some(version) = address::azure_version(&self.config) {
+            // Dates in this form sort as text. Older versions refuse parameters that came later.
+            rules.stream_usage &= version >= "2024-09-01";
+            if version < "2024-09-01" {
+                (rules.token_cap, rules.developer_role) = (TokenCap::MaxTokens, false);
+            }
+        }
+        let rules = Arc::new(rules.patched(self.config.rules.matching(model)));
+        let mut models = self.models.write();
+        if models.len() < MAX_REMEMBERED {
+            models.insert(model.to_owned(), Known { rules: Arc::clone(&rules), uris: Vec::new() });
+        }
+        rules
+    }
+
+    fn uri(&self, endpoint: Endpoint, model: &str) -> Result<Uri, Fault> {
+        let remembered = self.models.read().get(model).and_then(|known| {
+            known.uris.iter().find(|(other, _)| *other == endpoint).map(|(_, uri)| uri.clone())
+        });
+        if let Some(uri) = remembered {
+            return Ok(uri);
+        }
+        if !self.supports(endpoint) {
+            let (name, what) = (&self.config.name, address::describe(endpoint));
+            return Err(Fault::invalid(format!("provider `{name}` does not offer {what}")));
+        }
+        let uri = address::uri(&self.config, endpoint, model)?;
+        if let Some(known) = self.models.write().get_mut(model) {
+            known.uris.push((endpoint, uri.clone()));
+        }
+        Ok(uri)
+    }
+}
+
+fn secret_header(config: &Provider, text: String) -> Result<HeaderValue, Fault> {
+    let mut value = HeaderValue::try_from(text).map_err(|_| {
+        misconfigured(config, "has a key with a line break or another control character in it")
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// Trying the same provider again cannot help, but another may.
+fn misconfigured(config: &Provider, problem: impl std::fmt::Display) -> Fault {
+    Fault::new(FaultKind::Unauthorized, format!("provider `{}` {problem}", config.name))
+}
