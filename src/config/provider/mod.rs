@@ -168,6 +168,12 @@ impl Provider {
         {
             *secret = secret.as_ref().map(Secret::masked);
         }
+        if let Some(mut url) = self.base_url.as_deref().and_then(|url| url::Url::parse(url).ok())
+            && url.password().is_some()
+            && url.set_password(Some("****")).is_ok()
+        {
+            copy.base_url = Some(url.into());
+        }
         copy
     }
 }

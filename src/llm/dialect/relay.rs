@@ -82,6 +82,14 @@ impl Relay {
         self.take()
     }
 
+    /// Whether the provider has sent a good event.
+    pub fn started(&self) -> bool {
+        match &self.path {
+            Path::Forward(tap) => tap.started(),
+            Path::Translate(both) => both.decoder.started(),
+        }
+    }
+
     pub fn ended(&self) -> bool {
         match &self.path {
             Path::Forward(tap) => tap.ended(),

@@ -122,6 +122,10 @@ impl Tap {
         }
     }
 
+    pub fn started(&self) -> bool {
+        self.watch.events > 0
+    }
+
     pub fn ended(&self) -> bool {
         self.watch.ended
     }

@@ -18,6 +18,7 @@ pub struct Key {
     provider: String,
     configured: Option<Secret>,
     command: Option<String>,
+    /// What the command last printed, and until when that is used.
     fetched: Mutex<Option<(Secret, Instant)>>,
     /// Lets one caller run the command while the others wait for its answer.
     turn: tokio::sync::Semaphore,
@@ -39,7 +40,8 @@ impl Key {
             return Ok(self.configured.clone());
         };
         let _turn = self.turn.acquire().await;
-        if let Some(key) = self.fetched() {
+        let fetched = self.fetched.lock().clone();
+        if let Some((key, _)) = fetched.filter(|(_, until)| Instant::now() < *until) {
             return Ok(Some(key));
         }
         let key = run(command).await.map_err(|problem| {
@@ -47,18 +49,19 @@ impl Key {
                 format!("the `api_key_command` of provider `{}` {problem}", self.provider);
             Fault::new(FaultKind::Unauthorized, message)
         })?;
-        *self.fetched.lock() = Some((key.clone(), Instant::now()));
+        *self.fetched.lock() = Some((key.clone(), Instant::now() + KEPT_FOR));
         Ok(Some(key))
     }
 
-    pub fn fetched(&self) -> Option<Secret> {
-        let fetched = self.fetched.lock();
-        fetched.as_ref().filter(|(_, at)| at.elapsed() < KEPT_FOR).map(|(key, _)| key.clone())
+    pub fn last_fetched(&self) -> Option<Secret> {
+        self.fetched.lock().as_ref().map(|(key, _)| key.clone())
     }
 
     /// After a refusal the command is asked again.
-    pub fn forget(&self) {
-        *self.fetched.lock() = None;
+    pub fn expire(&self) {
+        if let Some((_, until)) = self.fetched.lock().as_mut() {
+            *until = Instant::now();
+        }
     }
 }
 

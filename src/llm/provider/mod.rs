@@ -134,17 +134,32 @@ impl Upstream {
     pub fn fault(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         let mut fault = dialect::decode_error(status, body);
         fault.retry_after = headers::retry_after(headers).or(fault.retry_after);
-        let fetched = self.key.fetched();
-        // A short key is a placeholder, and as likely to be an ordinary word.
-        for secret in
-            self.config.secrets().chain(&fetched).filter(|secret| secret.expose().len() >= 8)
-        {
-            fault.message = fault.message.replace(secret.expose(), "****");
+        if let Some(masked) = self.mask(&fault.message) {
+            fault.message = masked;
         }
         if fault.kind == FaultKind::Unauthorized {
-            self.key.forget();
+            self.key.expire();
         }
         fault
+    }
+
+    /// An error body that is safe to pass on, though the provider may have quoted our key in it.
+    pub fn redact(&self, body: Bytes) -> Bytes {
+        let masked = self.mask(&String::from_utf8_lossy(&body));
+        masked.map_or(body, Bytes::from)
+    }
+
+    /// `text` without this provider's secrets, if it holds any.
+    fn mask(&self, text: &str) -> Option<String> {
+        let fetched = self.key.last_fetched();
+        let mut masked: Option<String> = None;
+        for secret in self.config.secrets().chain(&fetched).map(|secret| secret.expose().trim()) {
+            // A short key is a placeholder, and as likely to be an ordinary word.
+            if secret.len() >= 8 && text.contains(secret) {
+                masked = Some(masked.as_deref().unwrap_or(text).replace(secret, "****"));
+            }
+        }
+        masked
     }
 
     fn authorize(&self, key: &Secret, headers: &mut HeaderMap) -> Result<(), Fault> {
