@@ -1,12 +1,31 @@
-//! `crabtalk init`.
+//! `crabtalk init`: writes a starter config for the gateway.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-#[derive(clap::Args, Default)]
-pub struct Args {}
+use crate::config::Secret;
+use crate::paths::write_atomic;
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+pub(super) const STARTER_FILE: &str = "crabllm.toml";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write
+    #[arg(short, long, value_name = "FILE", default_value = STARTER_FILE)]
+    out: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) async fn run(_context: &super::Context, Args { out, force }: Args) -> Result<ExitCode> {
+    let name = out.display().to_string();
+    ensure!(force || !out.exists(), "{name} already exists: pass --force to replace it");
+    let starter = include_str!("../../assets/starter.toml");
+    write_atomic(&out, starter.replace("ADMIN_TOKEN", Secret::generate()?.expose()))?;
+    println!("Wrote {name}. Put your providers in it, then run:\n");
+    println!("  crabtalk serve --config {}", shlex::try_quote(&name)?);
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,167 @@
-//! `crabtalk serve`.
+//! `crabtalk serve`: the gateway alone, in the foreground.
 
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use super::Context;
+use super::init::STARTER_FILE;
+use crate::config::Config;
+use crate::gateway::Gateway;
+use crate::paths::Home;
+use crate::router::Router;
 
 #[derive(clap::Args, Default)]
-pub struct Args {}
+pub struct Args {
+    /// The config file [default: the home folder's, or else ./crabllm.toml]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address to listen on, in place of the config's `listen`
+    #[arg(short, long, value_name = "ADDR")]
+    bind: Option<String>,
+    /// Log more: -v for each failed attempt, -vv for everything, -vvv for the libraries too
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    start_logging(args.verbose);
+    let mut signals = Signals::new()?;
+    let config = load(context, args.config.as_deref())?;
+    report_warnings(&config);
+    let router = Router::open(&context.home, Arc::new(config), crate::http::Client::new()).await?;
+    let gateway = Gateway::bind(router.clone(), context.home.clone(), args.bind.as_deref()).await?;
+    // A reader that has gone away is no reason not to serve.
+    let _ = writeln!(
+        std::io::stdout(),
+        "crabtalk listening on {} ({})",
+        gateway.local_addr(),
+        summary(&router)
+    );
+
+    let stop = CancellationToken::new();
+    let mut serving = tokio::spawn(gateway.serve(stop.clone()));
+    loop {
+        tokio::select! {
+            ended = &mut serving => break ended?,
+            signal = signals.next() => match signal {
+                Signal::Reload => match reload(&router, &context.home).await {
+                    Ok(()) => tracing::info!("reloaded ({})", summary(&router)),
+                    Err(error) => tracing::error!("not reloaded, so the old config stays: {error:#}"),
+                },
+                Signal::Stop if stop.is_cancelled() => {
+                    serving.abort();
+                    let _ = serving.await;
+                    break;
+                }
+                Signal::Stop => {
+                    tracing::info!("finishing the requests under way; a second signal stops at once");
+                    stop.cancel();
+                }
+            },
+        }
+    }
+    router.shutdown().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn load(context: &Context, named: Option<&Path>) -> Result<Config> {
+    let starter = Path::new(STARTER_FILE);
+    // A folder's file never displaces the user's own, as it could name commands to run.
+    let found = (starter.is_file() && !context.home.config().exists()).then_some(starter);
+    match named.or(found) {
+        Some(file) => Config::load_file(file, &context.home, &context.env),
+        None => context.config(),
+    }
+}
+
+async fn reload(router: &Router, home: &Home) -> Result<()> {
+    let old = router.config();
+    let new = old.reloaded(home)?;
+    report_warnings(&new);
+    if new.listen != old.listen {
+        tracing::warn!("a change to `listen` takes effect at the next start");
+    }
+    router.reload(Arc::new(new)).await
+}
+
+fn report_warnings(config: &Config) {
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
+    }
+}
+
+fn summary(router: &Router) -> String {
+    let (config, models) = (router.config(), router.models());
+    let names: BTreeSet<_> = models.iter().map(|model| &model.name).collect();
+    let providers: BTreeSet<_> = models.iter().map(|model| &model.provider).collect();
+    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let models = names.iter().filter(|name| !config.aliases.contains_key(**name)).count();
+    let extensions = router.ledger().extension_count();
+    [count(models, "model"), count(providers.len(), "provider"), count(extensions, "extension")]
+        .join(", ")
+}
+
+fn start_logging(verbosity: u8) {
+    let (ours, libraries) = match verbosity {
+        0 => (Level::INFO, Level::WARN),
+        1 => (Level::DEBUG, Level::WARN),
+        2 => (Level::TRACE, Level::INFO),
+        _ => (Level::TRACE, Level::TRACE),
+    };
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(verbosity > 2).with_writer(std::io::stderr);
+    let filter = Targets::new().with_default(libraries).with_target("crabtalk", ours);
+    // A command that hands over to this one may have set up logging already.
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+}
+
+enum Signal {
+    Stop,
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has SIGHUP"))]
+    Reload,
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 3]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> Result<Self> {
+        use tokio::signal::unix::{SignalKind as Kind, signal};
+        Ok(Self([signal(Kind::interrupt())?, signal(Kind::terminate())?, signal(Kind::hangup())?]))
+    }
+
+    async fn next(&mut self) -> Signal {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Signal::Stop,
+            _ = terminate.recv() => Signal::Stop,
+            _ = hangup.recv() => Signal::Reload,
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> Result<Self> {
+        Ok(Self(tokio::signal::windows::ctrl_c()?))
+    }
+
+    async fn next(&mut self) -> Signal {
+        self.0.recv().await;
+        Signal::Stop
+    }
 }

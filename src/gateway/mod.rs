@@ -1,1 +1,134 @@
-//! The gateway module.
+//! The HTTP face of the router: listens, and sees connections out at shutdown.
+
+mod connection;
+pub mod docs;
+mod models;
+mod openapi;
+mod origin;
+mod reply;
+mod routes;
+mod upload;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::upload::read_body;
+use crate::paths::Home;
+use crate::router::Router;
+
+/// How long streams that outlast `shutdown_timeout` get to deliver their error event.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub struct Gateway {
+    listener: TcpListener,
+    state: Arc<State>,
+}
+
+struct State {
+    router: Arc<Router>,
+    address: SocketAddr,
+    /// Shutdown has begun: no new requests.
+    draining: CancellationToken,
+    /// Shutdown has run out of patience: streams must end.
+    closing: CancellationToken,
+}
+
+impl Gateway {
+    /// Binds `address`, or else the config's `listen`.
+    pub async fn bind(router: Arc<Router>, home: Home, address: Option<&str>) -> Result<Self> {
+        let config = router.config();
+        let listener = listen(address.unwrap_or(config.listen_address())).await?;
+        let address = listener.local_addr()?;
+        if !origin::is_loopback(address.ip()) && !router.ledger().requires_keys() {
+            tracing::warn!(
+                "NO KEYS: anyone who can reach {address} can spend your providers' credit. Add \
+                 [[keys]] to the config, or listen on 127.0.0.1"
+            );
+        }
+        raise_descriptor_limit();
+        let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
+        Ok(Self { listener, state: Arc::new(State { router, address, draining, closing }) })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.state.address
+    }
+
+    /// Serves until `stop`, then gives the requests under way `shutdown_timeout` to finish. Every
+    /// one of them is settled by the time this returns.
+    pub async fn serve(self, stop: CancellationToken) {
+        let Self { listener, state } = self;
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(connection::serve(state.clone(), stream))),
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        // Out of descriptors, as a rule, and trying again at once would only spin.
+                        sleep(Duration::from_millis(250)).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        state.draining.cancel();
+        let patience = state.router.config().shutdown_timeout();
+        if timeout(patience, join_all(&mut connections)).await.is_err() {
+            tracing::warn!("cutting {} connections after {patience:?}", connections.len());
+            state.closing.cancel();
+            let _ = timeout(LAST_WORDS, join_all(&mut connections)).await;
+            connections.shutdown().await;
+        }
+    }
+}
+
+async fn join_all(connections: &mut JoinSet<()>) {
+    while connections.join_next().await.is_some() {}
+}
+
+async fn listen(wanted: &str) -> Result<TcpListener> {
+    let address =
+        lookup_host(wanted).await.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    let address = address
+        .with_context(|| format!("cannot listen on {wanted:?}: write it like 127.0.0.1:5635"))?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this option would let a second process take the port from the first.
+    socket.set_reuseaddr(cfg!(unix))?;
+    match socket.bind(address).and_then(|()| socket.listen(4096)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => bail!(
+            "cannot listen on {address}: it is in use. Stop what is there, or choose another \
+             address with `listen` or --bind"
+        ),
+        other => other.with_context(|| format!("cannot listen on {address}")),
+    }
+}
+
+/// A stream takes two descriptors, so the usual soft limit of 1,024 would stop at 500 of them.
+pub fn raise_descriptor_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        // macOS refuses more than 10,240, whatever it gives as the maximum.
+        for wanted in [1 << 18, 10_240] {
+            let wanted = maximum.map_or(wanted, |maximum| maximum.min(wanted));
+            if current.is_none_or(|current| current >= wanted)
+                || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok()
+            {
+                break;
+            }
+        }
+    }
+}

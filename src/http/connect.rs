@@ -23,12 +23,21 @@ pub(super) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 /// Is shown a host and one of its addresses, and may refuse with a reason.
 pub type AddressCheck = Arc<dyn Fn(&str, IpAddr) -> Result<(), String> + Send + Sync>;
 
+/// Makes ring the process's cryptography, which libraries with TLS of their own look for.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is the one TLS stack here"
+)]
+pub(crate) fn install_crypto() {
+    // Whoever installed a provider first installed this same one.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 /// TLS settings that trust the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 pub fn tls_config() -> rustls::ClientConfig {
     static CONFIG: OnceLock<rustls::ClientConfig> = OnceLock::new();
     let build = || {
-        // Whoever installed a provider first installed this same one.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_crypto();
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         if roots.is_empty() {

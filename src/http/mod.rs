@@ -16,6 +16,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 
 pub use self::body::{Body, read_body};
 use self::connect::Connector;
+pub(crate) use self::connect::install_crypto;
 pub use self::connect::{AddressCheck, tls_config};
 use self::pool::Pool;
 pub(crate) use self::pump::Pump;

@@ -1,0 +1,203 @@
+//! Serves one client's connection, and ends it if the client stalls.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{State, routes};
+use crate::http::Pump;
+
+/// Longer than the idle limit of common load balancers, so that they are the side that closes.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Bounds a request's head, and how much of a reply waits in memory for a slow client.
+const BUFFER_LIMIT: usize = 256 * 1024;
+
+pub async fn serve(state: Arc<State>, stream: TcpStream) {
+    if let Err(error) = stream.set_nodelay(true) {
+        tracing::debug!(%error, "cannot set TCP_NODELAY");
+    }
+    let patience = state.router.config().client_timeout();
+    let activity = Arc::new(Activity::default());
+    let socket = Socket { stream, activity: activity.clone() };
+    let service = service_fn(|request| {
+        let busy = Busy::begin(&activity);
+        // Boxed, because hyper keeps room for this future for as long as the connection lives.
+        Box::pin(routes::respond(&state, request)).map(|response| {
+            busy.0.refused.store(response.status().is_client_error(), Relaxed);
+            Ok::<_, Infallible>(response.map(|body| body.holding(busy)))
+        })
+    });
+    let mut connection = http1::Builder::new()
+        .header_read_timeout(None)
+        .max_buf_size(BUFFER_LIMIT)
+        .serve_connection(TokioIo::new(socket), service);
+
+    let pump = Pump::new();
+    // A child has its own lock, so polling it does not contend with other connections.
+    let mut drain = pin!(state.draining.child_token().cancelled_owned().fuse());
+    let mut timer = pin!(sleep(patience));
+    let stalled = poll_fn(|cx| {
+        if drain.poll_unpin(cx).is_ready() {
+            Pin::new(&mut connection).graceful_shutdown();
+        }
+        if let Poll::Ready(outcome) = pump.poll(cx, |cx| connection.poll_unpin(cx)) {
+            if let Err(error) = outcome {
+                tracing::debug!(%error, "a client's connection ended");
+            }
+            return Poll::Ready(false);
+        }
+        let limit = match activity.phase.load(Relaxed) {
+            _ if activity.blocked.load(Relaxed) => state.router.config().stream_idle_timeout(),
+            HEAD => patience,
+            IDLE => IDLE_TIMEOUT,
+            _ => return Poll::Pending,
+        };
+        if activity.moved.swap(false, Relaxed) {
+            timer.as_mut().reset(Instant::now() + limit);
+        }
+        timer.as_mut().poll(cx).map(|()| true)
+    })
+    .await;
+
+    let mut stream = connection.into_parts().io.into_inner().stream;
+    if stalled && activity.phase.load(Relaxed) == HEAD {
+        let _ = stream.try_write(timeout_reply(patience).as_bytes());
+    } else if !stalled && activity.refused.load(Relaxed) {
+        // Closing with a refused body unread resets the connection, and a client that is still
+        // sending would never see why.
+        let mut sink = tokio::io::sink();
+        let discard = timeout(patience, tokio::io::copy(&mut stream, &mut sink));
+        state.draining.run_until_cancelled(Box::pin(discard)).await;
+    }
+}
+
+/// The path may be unknown yet, so the body is one that every format's clients can read.
+fn timeout_reply(patience: Duration) -> String {
+    let message = format!("the request's headers took over {patience:?} (`client_timeout`)");
+    let body = serde_json::json!({
+        "type": "error",
+        "error": { "type": "timeout_error", "message": message },
+    })
+    .to_string();
+    format!(
+        "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-type: application/json\r\n\
+         content-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+/// Waiting for the rest of a request's head. A new connection starts here.
+const HEAD: u8 = 0;
+/// A request is being answered.
+const BUSY: u8 = 1;
+/// Between requests.
+const IDLE: u8 = 2;
+
+/// What the connection is waiting for. Only its own task touches this.
+#[derive(Default)]
+struct Activity {
+    phase: AtomicU8,
+    /// The client is not taking what we write.
+    blocked: AtomicBool,
+    /// Something happened that starts the clock again.
+    moved: AtomicBool,
+    /// The latest request was turned away, perhaps before its body was read.
+    refused: AtomicBool,
+}
+
+impl Activity {
+    fn enter(&self, phase: u8) {
+        self.phase.store(phase, Relaxed);
+        self.moved.store(true, Relaxed);
+    }
+
+    fn wrote(&self, poll: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        let was_blocked = self.blocked.load(Relaxed);
+        self.blocked.store(poll.is_pending(), Relaxed);
+        if poll.is_ready() || !was_blocked {
+            self.moved.store(true, Relaxed);
+        }
+        poll
+    }
+}
+
+/// Marks the connection as busy until the reply's body is dropped.
+pub struct Busy(Arc<Activity>);
+
+impl Busy {
+    fn begin(activity: &Arc<Activity>) -> Self {
+        activity.enter(BUSY);
+        Self(activity.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.enter(IDLE);
+    }
+}
+
+struct Socket {
+    stream: TcpStream,
+    activity: Arc<Activity>,
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if self.activity.phase.load(Relaxed) == IDLE {
+            self.activity.enter(HEAD);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.activity.wrote(poll)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.activity.wrote(poll)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,29 @@
+//! The API's description, as JSON and as a page that needs nothing from another host.
+
+use http::HeaderValue;
+use http::header::CONTENT_SECURITY_POLICY;
+
+use super::openapi;
+use super::reply::{self, Response};
+
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
+    connect-src *; img-src data:; media-src blob:; frame-ancestors 'none'";
+
+pub fn json() -> String {
+    // The document holds only strings, lists and maps with string keys, which always serialise.
+    openapi::document().to_pretty_json().unwrap_or_default()
+}
+
+pub fn html() -> String {
+    include_str!("../../assets/docs.html")
+        .replace("/*STYLE*/", include_str!("../../assets/docs.css"))
+        .replace("/*SCRIPT*/", include_str!("../../assets/docs.js"))
+        // Escaped, so that no text in the document can close its script element.
+        .replace("/*SPEC*/", &json().replace('<', "\\u003c"))
+}
+
+pub(super) fn page() -> Response {
+    let mut response = reply::whole(HeaderValue::from_static("text/html; charset=utf-8"), html());
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    response
+}

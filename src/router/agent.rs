@@ -1,0 +1,181 @@
+//! An agent's call: a neutral request in, neutral events out.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+
+use super::Router;
+use super::attempt::{self, Failure, Won};
+use super::exchange::{Feed, in_time};
+use super::ledger::{Call, RequestId, Reservation};
+use super::table::Step;
+use crate::chat::{Event, EventStream, Fault, Request};
+use crate::llm::dialect::{self, Decoder};
+use crate::llm::provider::Endpoint;
+
+pub struct Answer {
+    pub provider: String,
+    /// The model that answers, which an alias or a fallback makes differ from the one asked for.
+    pub model: String,
+    pub events: EventStream,
+}
+
+impl Router {
+    /// Calls a model on the account `agent:<name>`. Returns once a provider has begun to answer.
+    pub async fn chat(&self, agent: &str, request: Request) -> Result<Answer, Fault> {
+        let caller = self.ledger.agent(agent).await;
+        let table = self.table();
+        let plan = table.plan(&caller, &request.model)?;
+        let call = Call {
+            id: RequestId::new(),
+            route: "agent",
+            model: &plan.model,
+            request_bytes: dialect::estimate_tokens(&request) as usize * 4,
+            max_output: request.max_tokens.map(u64::from),
+        };
+        let reservation = self.ledger.admit(&caller, call).await?;
+        let idle = table.config.stream_idle_timeout();
+        let won = attempt::run(&plan, reservation, |step| self.start(step, &request, idle)).await;
+        let Won { answer, step, reservation } = won.map_err(|failure| failure.fault)?;
+        Ok(Answer {
+            provider: step.provider().name.clone(),
+            model: step.model().to_owned(),
+            events: metered(answer, reservation),
+        })
+    }
+
+    async fn start(
+        &self,
+        step: &Step,
+        request: &Request,
+        idle: Duration,
+    ) -> Result<EventStream, Failure> {
+        if step.is_local() {
+            return self.start_local(step, request, Duration::MAX).await;
+        }
+        let target = step.target(None, !request.tools.is_empty());
+        let (body, decoder) = target.encode(request, true).map_err(Failure::unfit)?;
+        let endpoint = Endpoint::Chat { dialect: target.dialect, stream: true };
+        in_time(step, async {
+            let (_, feed) = self.exchange(step, endpoint, None, body).await?;
+            let mut decoding = Decoding { feed, decoder, idle, events: Vec::new(), end: None };
+            while !decoding.decoder.started() && decoding.end.is_none() {
+                decoding.advance().await;
+            }
+            match decoding.end {
+                // Nothing was generated, so the call can still be made again.
+                Some(Err(fault)) if !decoding.events.iter().any(is_output) => Err(fault.into()),
+                _ => Ok(decoding.into_stream()),
+            }
+        })
+        .await
+    }
+
+    /// Runs the in-process model. It has no timeout: a slow machine is not a failed provider. The
+    /// first event is awaited for `patience`, so that an early error can still be a plain one.
+    pub(super) async fn start_local(
+        &self,
+        step: &Step,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<EventStream, Failure> {
+        let request = Request { model: step.model().to_owned(), ..request.clone() };
+        let mut events = self.runner.chat(step.provider(), request).await?;
+        let first = tokio::time::timeout(patience, events.next()).await.unwrap_or_default();
+        Ok(stream::iter(first.transpose()?.map(Ok)).chain(events).boxed())
+    }
+}
+
+fn is_output(event: &Event) -> bool {
+    !matches!(event, Event::Usage(_))
+}
+
+struct Decoding {
+    feed: Feed,
+    decoder: Decoder,
+    idle: Duration,
+    /// Decoded, and not yet handed out.
+    events: Vec<Event>,
+    end: Option<Result<(), Fault>>,
+}
+
+impl Decoding {
+    async fn advance(&mut self) {
+        if self.decoder.ended() {
+            self.feed.drain().await;
+            self.end = Some(Ok(()));
+            return;
+        }
+        self.end = match self.feed.next_within(self.idle).await {
+            Ok(Some(bytes)) => self.decoder.feed(&bytes, &mut self.events).err().map(Err),
+            Ok(None) => Some(self.decoder.finish(&mut self.events)),
+            Err(fault) => Some(Err(fault)),
+        };
+    }
+
+    fn into_stream(self) -> EventStream {
+        let batches = stream::unfold(Some(self), |decoding| async {
+            let mut decoding = decoding?;
+            while decoding.events.is_empty() && decoding.end.is_none() {
+                decoding.advance().await;
+            }
+            let mut batch: Vec<_> = decoding.events.drain(..).map(Ok).collect();
+            let Some(end) = decoding.end.take() else { return Some((batch, Some(decoding))) };
+            batch.extend(end.err().map(Err));
+            Some((batch, None))
+        });
+        batches.flat_map(stream::iter).boxed()
+    }
+}
+
+/// Passes the events on, and settles the reservation by what they show.
+pub(super) fn metered(events: EventStream, mut reservation: Reservation) -> EventStream {
+    reservation.first_token();
+    Metered { events, reservation: Some(reservation), stopped: false }.boxed()
+}
+
+struct Metered {
+    events: EventStream,
+    reservation: Option<Reservation>,
+    stopped: bool,
+}
+
+impl Stream for Metered {
+    type Item = Result<Event, Fault>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        let Some(reservation) = &mut this.reservation else { return Poll::Ready(None) };
+        let item = ready!(this.events.poll_next_unpin(cx));
+        match &item {
+            Some(Ok(Event::Delta { text, .. })) => reservation.output(text.len()),
+            Some(Ok(Event::Usage(usage))) => reservation.report(*usage),
+            Some(Ok(Event::Stop(_))) => this.stopped = true,
+            Some(Ok(_)) => {}
+            Some(Err(fault)) => this.settle(Some(fault)),
+            None => this.settle(None),
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl Metered {
+    fn settle(&mut self, fault: Option<&Fault>) {
+        let Some(reservation) = self.reservation.take() else { return };
+        match fault {
+            Some(fault) => reservation.fail(dialect::status(fault).as_u16(), &fault.message),
+            None => reservation.finish(),
+        }
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        // A reader that leaves at `Stop` has had its whole reply, and has not hung up.
+        if self.stopped {
+            self.settle(None);
+        }
+    }
+}

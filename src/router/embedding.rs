@@ -1,0 +1,104 @@
+//! `/v1/embeddings` for the in-process model.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::table::Step;
+use crate::chat::Fault;
+use crate::llm::local::Runner;
+
+const MAX_INPUTS: usize = 2048;
+
+#[derive(Deserialize)]
+struct Request {
+    input: Input,
+    encoding_format: Option<Encoding>,
+    dimensions: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`input` must be a string or a list of strings for a local model")]
+enum Input {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Encoding {
+    Float,
+    Base64,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "object", rename = "list")]
+struct Reply<'a> {
+    model: &'a str,
+    data: Vec<Item>,
+    usage: Usage,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "object", rename = "embedding")]
+struct Item {
+    index: usize,
+    embedding: Vector,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Vector {
+    Floats(Vec<f32>),
+    /// Little-endian 32-bit floats.
+    Base64(String),
+}
+
+#[derive(Serialize)]
+struct Usage {
+    prompt_tokens: u64,
+    total_tokens: u64,
+}
+
+pub async fn embed(runner: &Runner, step: &Step, body: &[u8]) -> Result<Bytes, Fault> {
+    let Request { input, encoding_format, dimensions } = serde_json::from_slice(body)
+        .map_err(|error| Fault::invalid(format!("not an embeddings request: {error}")))?;
+    let inputs = match input {
+        Input::One(text) => vec![text],
+        Input::Many(texts) => texts,
+    };
+    if !(1..=MAX_INPUTS).contains(&inputs.len()) {
+        return Err(Fault::invalid(format!("`input` must hold from 1 to {MAX_INPUTS} texts")));
+    }
+    let made = runner.embed(step.provider(), step.model(), inputs).await?;
+    let mut data = Vec::new();
+    for (index, mut vector) in made.vectors.into_iter().enumerate() {
+        if let Some(dimensions) = dimensions {
+            shorten(&mut vector, dimensions)?;
+        }
+        let embedding = if encoding_format == Some(Encoding::Base64) {
+            let bytes: Vec<u8> = vector.into_iter().flat_map(f32::to_le_bytes).collect();
+            Vector::Base64(STANDARD.encode(bytes))
+        } else {
+            Vector::Floats(vector)
+        };
+        data.push(Item { index, embedding });
+    }
+    let usage = Usage { prompt_tokens: made.tokens, total_tokens: made.tokens };
+    let reply = serde_json::to_vec(&Reply { model: step.model(), data, usage });
+    reply
+        .map(Bytes::from)
+        .map_err(|error| Fault::upstream(format!("cannot write the vectors: {error}")))
+}
+
+/// Keeps the leading dimensions, scaled back to unit length.
+fn shorten(vector: &mut Vec<f32>, dimensions: usize) -> Result<(), Fault> {
+    if !(1..=vector.len()).contains(&dimensions) {
+        return Err(Fault::invalid(format!("`dimensions` must be from 1 to {}", vector.len())));
+    }
+    vector.truncate(dimensions);
+    let length = vector.iter().map(|x| x * x).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
+    vector.iter_mut().for_each(|x| *x /= length);
+    Ok(())
+}
