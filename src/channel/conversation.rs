@@ -1,0 +1,217 @@
+//! One chat's worker: takes its messages in order, as commands or as prompts.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::bridge::Bridge;
+use super::{Chat, File, MAX_ATTACHED, Message, Platform};
+use crate::protocol::{Request, Response, wire};
+
+const DEFAULT_AGENT: &str = "crab";
+const PRESS_LIMIT: usize = 32;
+
+const HELP: &str = "Write to your agent, or send it a photo or a file.\n\n\
+                    /new starts a new conversation\n\
+                    /stop stops the answer in progress\n\
+                    /agent lists the agents, and /agent NAME switches";
+
+pub struct Conversation<P> {
+    pub bridge: Arc<Bridge<P>>,
+    pub sender: String,
+    /// A message or a press has arrived.
+    pub wake: Notify,
+    pub presses: Mutex<VecDeque<String>>,
+    /// Ends the handling of the current message.
+    stop: Mutex<CancellationToken>,
+}
+
+/// Any other `/word` goes to the daemon, where it may name a skill.
+#[derive(Debug, PartialEq)]
+pub enum Command<'a> {
+    New,
+    Stop,
+    Agent(&'a str),
+    Help,
+}
+
+impl<'a> Command<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let text = text.trim();
+        let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+        match word.to_lowercase().as_str() {
+            "/new" => Some(Self::New),
+            "/stop" => Some(Self::Stop),
+            "/agent" => Some(Self::Agent(rest.trim())),
+            "/help" | "/start" => Some(Self::Help),
+            _ => None,
+        }
+    }
+}
+
+impl<P: Platform> Conversation<P> {
+    pub fn new(bridge: Arc<Bridge<P>>, sender: &str) -> Self {
+        Self {
+            bridge,
+            sender: sender.to_owned(),
+            wake: Notify::new(),
+            presses: Mutex::default(),
+            stop: Mutex::default(),
+        }
+    }
+
+    pub fn press(&self, data: String) {
+        let mut presses = self.presses.lock();
+        if presses.len() < PRESS_LIMIT {
+            presses.push_back(data);
+        }
+        self.wake.notify_one();
+    }
+
+    pub fn stop(&self) {
+        self.stop.lock().cancel();
+    }
+
+    pub fn chat(&self) -> Chat {
+        self.bridge.store.chat(&self.sender)
+    }
+
+    pub async fn tell(&self, notice: &str) {
+        self.bridge.tell(&self.chat(), notice).await;
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        loop {
+            let stop = CancellationToken::new();
+            // Under the store's lock, as /stop is, which so hits this message or clears it, never neither.
+            let next = self.bridge.store.read(|state| {
+                *self.stop.lock() = stop.clone();
+                let (serial, message) = state.chats.get(&self.sender)?.inbox.first_key_value()?;
+                Some((*serial, message.clone()))
+            });
+            let Some((serial, message)) = next else {
+                self.wake.notified().await;
+                continue;
+            };
+            if let Err(error) = self.handle(serial, &message, &stop).await {
+                tracing::warn!("{}: {error:#}", self.sender);
+                self.tell(&format!("Error: {error:#}")).await;
+            }
+            self.bridge.store.update_chat(&self.sender, |chat| chat.inbox.remove(&serial));
+        }
+    }
+
+    async fn handle(&self, serial: u64, message: &Message, stop: &CancellationToken) -> Result<()> {
+        let notice = match Command::parse(&message.text) {
+            Some(Command::Help) => HELP.to_owned(),
+            Some(Command::Stop) => "Stopped.".to_owned(),
+            Some(Command::Agent(name)) => self.choose_agent(name).await?,
+            Some(Command::New) => {
+                self.bridge.store.update_chat(&self.sender, |chat| chat.fresh = true);
+                "Your next message starts a new conversation.".to_owned()
+            }
+            None if message.text.trim().is_empty()
+                && message.files.is_empty()
+                && message.quote.is_none() =>
+            {
+                "I can read text, photos and files.".to_owned()
+            }
+            None => {
+                let Some(request) = stop.run_until_cancelled(self.request_for(message)).await
+                else {
+                    return Ok(());
+                };
+                return self.take_turn(serial, request?, stop).await;
+            }
+        };
+        self.tell(&notice).await;
+        Ok(())
+    }
+
+    fn agent(&self) -> String {
+        let chosen = self.bridge.store.read(|state| state.chats.get(&self.sender)?.agent.clone());
+        chosen
+            .or_else(|| self.bridge.settings.lock().agent.clone())
+            .unwrap_or_else(|| DEFAULT_AGENT.into())
+    }
+
+    async fn choose_agent(&self, name: &str) -> Result<String> {
+        let Response::AgentList(list) =
+            self.bridge.request(Request::ListAgents(wire::ListAgentsMsg {})).await?
+        else {
+            bail!("the daemon did not list its agents");
+        };
+        if let Some(agent) = list.agents.iter().find(|agent| agent.name == name) {
+            self.bridge
+                .store
+                .update_chat(&self.sender, |chat| chat.agent = Some(agent.name.clone()));
+            return Ok(format!("You are now talking to {name}."));
+        }
+        let line = |agent: &wire::AgentInfo| match agent.description.as_str() {
+            "" => format!("\n• {}", agent.name),
+            about => format!("\n• {}: {about}", agent.name),
+        };
+        let unknown = if name.is_empty() {
+            String::new()
+        } else {
+            format!("There is no agent named {name}. ")
+        };
+        let agents: String = list.agents.iter().map(line).collect();
+        Ok(format!(
+            "{unknown}You are talking to {}. /agent NAME switches to one of:\n{agents}",
+            self.agent()
+        ))
+    }
+
+    async fn request_for(&self, message: &Message) -> Result<wire::StreamMsg> {
+        let (mut attachments, mut room) = (Vec::new(), MAX_ATTACHED);
+        for file in &message.files {
+            let attachment = self
+                .fetch(file, room)
+                .await
+                .with_context(|| format!("cannot take {}", file.name))?;
+            room -= attachment.data.len();
+            attachments.push(attachment);
+        }
+        Ok(wire::StreamMsg {
+            agent: self.agent(),
+            content: prompt(message),
+            sender: Some(self.sender.clone()),
+            new_chat: self
+                .bridge
+                .store
+                .read(|state| state.chats.get(&self.sender).is_some_and(|chat| chat.fresh)),
+            attachments,
+            ..Default::default()
+        })
+    }
+
+    async fn fetch(&self, file: &File, room: usize) -> Result<wire::Attachment> {
+        let too_large =
+            || format!("the files of one message may add up to {} MiB", MAX_ATTACHED >> 20);
+        ensure!(file.size.is_none_or(|size| size <= room as u64), too_large());
+        let data = self.bridge.platform.download(file).await?;
+        ensure!(data.len() <= room, too_large());
+        let sniffed = infer::get(&data).map(|kind| kind.mime_type());
+        let fallback =
+            if str::from_utf8(&data).is_ok() { "text/plain" } else { "application/octet-stream" };
+        let mime = file.mime.as_deref().or(sniffed).unwrap_or(fallback).to_owned();
+        Ok(wire::Attachment { name: file.name.clone(), mime, data })
+    }
+}
+
+/// A leading `/skill` has to stay at the start.
+fn prompt(message: &Message) -> String {
+    let mut prompt = match &message.author {
+        Some(author) if !message.text.starts_with('/') => format!("{author}: {}", message.text),
+        _ => message.text.clone(),
+    };
+    if let Some(quote) = &message.quote {
+        prompt += &format!("\n\nIn reply to:\n> {}", quote.replace('\n', "\n> "));
+    }
+    prompt
+}

@@ -1,0 +1,338 @@
+//! `crabtalk-telegram` between a real daemon and a strict Bot API.
+
+use base64::Engine;
+use crabtalk::protocol::{Request, Response, wire};
+use serde_json::json;
+
+use super::bot_api::{BOT, BotApi, Fault, PNG, TOKEN, message};
+use super::pty::Pty;
+use super::{Plugin, StopAtEnd, is_private};
+use crate::support::provider::last_prompt;
+use crate::support::{Answer, Daemon, Home, Provider, assert_contains, wait_until};
+
+const OWNER: i64 = 1;
+const GROUP: i64 = -100;
+
+/// The fields drop in this order, processes before their home.
+struct Setup {
+    plugin: Plugin,
+    daemon: Daemon,
+    api: BotApi,
+    provider: Provider,
+    home: Home,
+}
+
+fn setup(provider: Provider, config: &str) -> Setup {
+    let (home, api) = (Home::with(&provider, config), BotApi::start());
+    home.write("local/agents/poet.md", "You rhyme.");
+    api.configure(&home, &[OWNER]);
+    Setup {
+        daemon: Daemon::start(&home),
+        plugin: Plugin::run(&home, "telegram"),
+        api,
+        provider,
+        home,
+    }
+}
+
+fn prompts(provider: &Provider) -> Vec<String> {
+    provider.requests().iter().map(last_prompt).collect()
+}
+
+#[test]
+fn the_first_start_asks_for_a_token_and_only_the_code_makes_an_owner() {
+    let (provider, api) = (Provider::echo(), BotApi::start());
+    let home = Home::with(&provider, "");
+    home.write(
+        "config/telegram.toml",
+        format!("\u{feff}# mine\r\napi_url = '{}'\r\n", api.server.url()),
+    );
+    let (_daemon, _cleanup) = (Daemon::start(&home), StopAtEnd(&home, "telegram"));
+    assert_contains(
+        home.run_with_input(&["telegram", "start"], "1:wrong\n").failed(),
+        "does not know this token",
+    );
+    let mut terminal = Pty::spawn(home.command(&["telegram", "start"]));
+    terminal.answer_secretly("Bot token", TOKEN);
+    terminal.expect("telegram started");
+    let screen = terminal.screen();
+    let code = screen.split("Pairing code: ").nth(1).unwrap().split_whitespace().next().unwrap();
+    assert!(!screen.contains(TOKEN) && is_private(home.path("config/telegram.toml")));
+
+    api.say(2, "let me in");
+    api.push([message(GROUP, 2, json!({"text": format!("@crab_bot {code}")}))]);
+    api.expect("send the pairing code");
+    api.say(OWNER, &format!("/start {}", code.to_lowercase()));
+    api.expect("Paired");
+    api.say(3, code);
+    api.expect("add your id, 3,");
+    api.say(OWNER, "hello");
+    api.expect("You said: hello");
+    let settings = home.read("config/telegram.toml");
+    assert!(settings.starts_with("# mine\n") && !settings.contains(code), "{settings}");
+
+    home.write("config/telegram.toml", settings.replace("[1]", "[1, 3]"));
+    api.say(3, "me too");
+    assert_eq!(api.expect("You said: me too").call["chat_id"], 3);
+    assert_eq!(prompts(&provider), ["hello", "me too"]);
+}
+
+#[test]
+fn a_long_formatted_reply_arrives_whole_in_pieces_that_fit() {
+    let body = "🦀 **Ann** <ann@example.com> & 茶\n".repeat(400);
+    let Setup { api, .. } =
+        &setup(Provider::scripted([Answer::text(format!("{body}\nThe end"))]), "");
+    api.say(OWNER, "write");
+    api.expect("The end");
+    let pieces = api.messages();
+    assert!(pieces.len() > 2 && pieces.iter().all(|piece| piece.call["parse_mode"] == "HTML"));
+    assert_contains(
+        pieces[0].call["text"].as_str().unwrap(),
+        "<b>Ann</b> &lt;ann@example.com&gt; &amp;",
+    );
+    assert_eq!(
+        pieces.iter().map(|piece| piece.text.as_str()).collect::<String>(),
+        body.replace("**", "") + "\nThe end"
+    );
+}
+
+#[test]
+fn a_reply_that_is_refused_or_rate_limited_is_still_delivered_once() {
+    let Setup { api, .. } = &setup(Provider::echo(), "");
+    api.fail("sendMessage", Fault::Status(400, "can't parse entities"));
+    api.say(OWNER, "**one**");
+    assert!(api.expect("You said: one").call["parse_mode"].is_null());
+
+    api.fail("sendMessage", Fault::RetryAfter(1));
+    api.fail("sendMessage", Fault::Status(502, "Bad Gateway"));
+    api.say(OWNER, "two");
+    api.expect("You said: two");
+    assert_eq!((api.messages().len(), api.too_soon()), (2, 0));
+}
+
+#[test]
+fn a_reply_shows_while_it_streams_and_stop_ends_it_and_what_waits() {
+    let Setup { api, provider, .. } =
+        &setup(Provider::scripted([Answer::Stall("So far".into())]), "");
+    api.say(OWNER, "go");
+    api.expect("So far");
+    wait_until("typing", || !api.calls("sendChatAction").is_empty());
+    api.say(OWNER, "queued");
+    api.say(OWNER, "/stop");
+    api.expect("Stopped.");
+    api.say(OWNER, "again");
+    api.find("the next answer", |sent| sent.text == "ok");
+    assert_eq!(api.messages().len(), 3);
+    assert!(!provider.last_request().to_string().contains("queued"));
+}
+
+#[test]
+fn a_draft_is_edited_into_the_whole_reply() {
+    let (release, gate) = std::sync::mpsc::channel::<()>();
+    let chunk = |text: &str, finish: Option<&str>| {
+        format!(
+            "data: {}\n\n",
+            json!({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish}]})
+        )
+    };
+    let stream = crate::support::server::Reply::stream("text/event-stream", move |out| {
+        out.send(chunk("First **half", None))?;
+        let _ = gate.recv();
+        out.send(chunk("** and second", Some("stop")) + "data: [DONE]\n\n")
+    });
+    let Setup { api, .. } = &setup(Provider::scripted([Answer::Raw(stream)]), "");
+    api.say(OWNER, "go");
+    let draft = api.expect("First **half");
+    drop(release);
+    assert_eq!(api.expect("First half and second").id, draft.id);
+}
+
+#[test]
+fn new_and_agent_choose_the_conversation_and_outlast_a_restart() {
+    let Setup { plugin, api, provider, home, daemon: _daemon } = setup(Provider::echo(), "");
+    for text in ["first", "/new", "second", "third"] {
+        api.say(OWNER, text);
+    }
+    api.expect("You said: third");
+    let history = provider.last_request().to_string();
+    assert!(
+        history.contains("You said: second") && !history.contains("You said: first"),
+        "{history}"
+    );
+
+    api.say(OWNER, "/agent nobody");
+    assert_contains(api.expect("no agent named nobody").text, "• poet");
+    api.say(OWNER, "/agent poet");
+    api.expect("now talking to poet");
+    plugin.stop();
+    api.forget_offset();
+    let _plugin = Plugin::run(&home, "telegram");
+    api.say(OWNER, "fourth");
+    api.expect("You said: fourth");
+    assert_contains(provider.last_request().to_string(), "You rhyme.");
+    assert_eq!(prompts(&provider), ["first", "second", "third", "fourth"]);
+}
+
+#[test]
+fn in_a_group_only_an_allowed_person_who_addresses_the_bot_is_heard() {
+    let Setup { api, provider, home, .. } = &setup(Provider::echo(), "");
+    api.configure(home, &[OWNER, 900]);
+    let reply =
+        json!({"text": "go on", "reply_to_message": {"from": {"id": BOT}, "text": "earlier"}});
+    api.push([
+        message(GROUP, OWNER, json!({"text": "chatter"})),
+        message(GROUP, OWNER, json!({"text": "@crab_bot2 for another"})),
+        message(GROUP, 2, json!({"text": "@crab_bot a stranger"})),
+        message(GROUP, 900, json!({"text": "@crab_bot a listed bot"})),
+        json!({"message": "of a shape that is not known"}),
+        message(GROUP, OWNER, json!({"text": "@crab_bot dinner?"})),
+        message(GROUP, OWNER, reply),
+    ]);
+    assert_eq!(api.expect("go on").call["chat_id"], GROUP);
+    assert_eq!(prompts(provider), ["User1: dinner?", "User1: go on"]);
+    assert_eq!(api.messages().len(), 2);
+
+    api.push([message(
+        GROUP,
+        OWNER,
+        json!({"text": "@crab_bot here", "is_topic_message": true, "message_thread_id": 7}),
+    )]);
+    assert_eq!(api.expect("here").call["message_thread_id"], 7);
+    assert!(!provider.last_request().to_string().contains("dinner"));
+}
+
+#[test]
+fn photos_and_files_reach_the_model_and_an_oversized_one_is_explained() {
+    let Setup { api, provider, .. } = &setup(Provider::scripted([]), "");
+    let sizes = json!([{"file_id": "small", "width": 90}, {"file_id": "large", "width": 800}]);
+    api.push([
+        message(OWNER, OWNER, json!({"caption": "what is this?", "photo": sizes, "media_group_id": "a"})),
+        message(OWNER, OWNER, json!({"document": {"file_id": "d", "file_name": "../tides.txt"}, "media_group_id": "a"})),
+        message(OWNER, OWNER, json!({"document": {"file_id": "x", "file_name": "film.mkv", "file_size": 1 << 30}})),
+    ]);
+    assert_contains(api.expect("cannot take film.mkv").text, "15 MiB");
+    let [request] = &provider.requests()[..] else { panic!("an album is one turn") };
+    let picture =
+        format!("data:image/png;base64,{}", base64::engine::general_purpose::STANDARD.encode(PNG));
+    for part in ["what is this?", &picture, "tides.txt"] {
+        assert_contains(request.to_string(), part);
+    }
+}
+
+#[test]
+fn questions_are_answered_with_buttons_or_in_words() {
+    let options = json!([{"label": "Tea", "description": "green"}, {"label": "Milk", "description": ""}, {"label": "Rum", "description": ""}]);
+    let questions = json!({"questions": [
+        {"question": "Which *one*?", "header": "Drink", "options": options},
+        {"question": "And later?", "header": "More", "options": options, "multi_select": true},
+        {"question": "Where?", "header": "Place", "options": options},
+    ]});
+    let Setup { api, provider, .. } =
+        &setup(Provider::scripted([Answer::call("ask_user", questions)]), "");
+    api.say(OWNER, "order");
+    let first = api.expect("Which *one*?");
+    api.press(2, &first, "Rum");
+    api.press(OWNER, &first, "Milk");
+    let second = api.expect("And later?");
+    api.press(OWNER, &first, "Milk");
+    for label in ["Tea", "Rum", "Done"] {
+        api.press(OWNER, &second, label);
+    }
+    api.expect("Where?");
+    api.say(OWNER, "on deck");
+    api.find("the answer", |sent| sent.text == "ok");
+    let result =
+        provider.last_request()["messages"].as_array().unwrap().last().unwrap()["content"].clone();
+    assert_contains(
+        result.as_str().unwrap(),
+        r#"{"Which *one*?":"Milk","And later?":"Tea, Rum","Where?":"on deck"}"#,
+    );
+    assert!(api.messages().iter().all(|sent| sent.call["reply_markup"].is_null()));
+}
+
+#[test]
+fn a_command_runs_only_after_its_button_is_pressed() {
+    let calls = [Answer::bash("echo refused-$((1 + 1))"), Answer::bash("echo allowed-$((1 + 1))")];
+    let Setup { api, provider, .. } =
+        &setup(Provider::scripted(calls), "[permissions]\nask = ['bash']");
+    api.say(OWNER, "run them");
+    api.press(OWNER, &api.expect("echo refused"), "No");
+    api.press(OWNER, &api.expect("echo allowed"), "Once");
+    api.find("the answer", |sent| sent.text == "ok");
+    let history = provider.last_request().to_string();
+    assert!(history.contains("allowed-2") && !history.contains("refused-2"), "{history}");
+}
+
+#[test]
+fn a_provider_error_is_told_to_the_user() {
+    let Setup { api, .. } = &setup(Provider::scripted([Answer::error(400, "no <such> model")]), "");
+    api.say(OWNER, "hello");
+    api.expect("no <such> model");
+}
+
+#[test]
+fn messages_outlast_a_restart_of_the_daemon_and_of_the_plugin() {
+    let Setup { plugin, daemon, api, provider, home } =
+        setup(Provider::scripted([Answer::Stall("Half".into())]), "");
+    api.say(OWNER, "first");
+    api.expect("Half");
+    drop(daemon);
+    api.expect("the daemon stopped before it finished");
+    api.say(OWNER, "second");
+    wait_until("the message to be taken", || api.is_read());
+    drop(plugin);
+
+    let _plugin = Plugin::run(&home, "telegram");
+    let _daemon = Daemon::start(&home);
+    api.find("the answer", |sent| sent.text == "ok");
+    assert_eq!(provider.requests().len(), 2);
+    assert!(last_prompt(&provider.last_request()).ends_with("second"));
+}
+
+#[test]
+fn a_conflict_is_explained_once_and_the_token_is_never_logged() {
+    let (home, api) = (Home::new(), BotApi::start());
+    api.configure(&home, &[OWNER]);
+    (0..2).for_each(|_| {
+        api.fail("getUpdates", Fault::Status(409, "terminated by other getUpdates request"))
+    });
+    api.fail("getUpdates", Fault::Drop);
+    api.fail("getMe", Fault::Status(502, "no route to /bot99:secret-Bot_token/getMe"));
+    let plugin = Plugin::run(&home, "telegram");
+    api.say(OWNER, "/help");
+    api.expect("/new starts");
+    let log = plugin.log();
+    assert_eq!(log.matches("another program").count(), 1, "{log}");
+    assert!(log.contains("no route") && !log.contains("secret-Bot_token"), "{log}");
+}
+
+#[test]
+fn a_jobs_result_waits_for_the_plugin_and_is_delivered_once() {
+    let Setup { plugin, daemon, api, home, provider: _provider } = setup(Provider::echo(), "");
+    plugin.stop();
+    let session = daemon
+        .begin(wire::StreamMsg { sender: Some("tg:1".into()), ..daemon.message("hi") })
+        .finish()
+        .session;
+    let job = wire::CreateCronMsg {
+        schedule: "* * * * * *".into(),
+        prompt: "water the plants".into(),
+        session,
+        once: true,
+        ..Default::default()
+    };
+    daemon.ask(Request::CreateCron(job)).unwrap();
+    let waiting = || match daemon.ask(Request::DrainOutbox(wire::DrainOutboxMsg {
+        sender: "tg:*".into(),
+        ..Default::default()
+    })) {
+        Ok(Response::Outbox(outbox)) => outbox.items.len(),
+        other => panic!("{other:?}"),
+    };
+    wait_until("the result", || waiting() == 1);
+
+    let _plugin = Plugin::run(&home, "telegram");
+    assert_eq!(api.expect("water the plants").call["chat_id"], OWNER);
+    wait_until("the acknowledgement", || waiting() == 0);
+    assert_eq!(api.messages().len(), 1);
+}
