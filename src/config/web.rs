@@ -16,6 +16,8 @@ pub struct Web {
     pub max_results: usize,
     pub cache_ttl_secs: u64,
     pub cache_capacity: usize,
+    /// How the search service writes its results.
+    pub output_format: Format,
     pub fetch_timeout_secs: u64,
     pub fetch_max_bytes: usize,
     /// Lets a fetch reach every loopback, private and link-local address.
@@ -35,6 +37,7 @@ impl Default for Web {
             max_results: 20,
             cache_ttl_secs: 300,
             cache_capacity: 256,
+            output_format: Format::Json,
             fetch_timeout_secs: 20,
             fetch_max_bytes: 5 << 20,
             allow_private: false,
@@ -52,6 +55,14 @@ pub enum Engine {
     Mojeek,
     Wikipedia,
     Searxng,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Json,
+    Text,
+    Compact,
 }
 
 impl fmt::Display for Engine {

@@ -100,10 +100,7 @@ impl Tool for Bash {
         Box::pin(async move {
             let Arguments { command, .. } = call.parse()?;
             let order = Order { command, cwd: context.cwd.clone(), jail: job.permit.jail.clone() };
-            let (placeholders, jail) = (self.placeholders.clone(), order.jail.clone());
-            let _reserved = spawn_blocking(move || placeholders.reserve(jail.as_ref())).await??;
-
-            let code = supervise(&order, context, job).await?;
+            let code = self.supervise(&order, context, job).await?;
             if code == 0 {
                 return Ok(Output::default());
             }
@@ -115,37 +112,47 @@ impl Tool for Bash {
     }
 }
 
-/// Returns the exit code. Dropping this future closes the supervisor's input, which ends the command.
-async fn supervise(order: &Order, context: &Context, job: &mut Job) -> Result<i32> {
-    let scratch = job.scratch.create().await.context("cannot make the session's temp folder")?;
-    let mut supervisor = tokio::process::Command::from(Order::supervisor()?)
-        .env_clear()
-        .envs(context.config.child_env())
-        .envs(UNATTENDED.iter().copied())
-        .env("TMPDIR", scratch)
-        .spawn()
-        .context("cannot start the command")?;
-    let (mut lifeline, mut output) = (supervisor.stdin.take())
-        .zip(supervisor.stdout.take())
-        .context("the command has no pipes")?;
-    lifeline.write_all(&order.encode()?).await.context("cannot hand over the command")?;
+impl Bash {
+    /// Returns the exit code. Dropping this future closes the supervisor's input, which ends the
+    /// command.
+    async fn supervise(&self, order: &Order, context: &Context, job: &mut Job) -> Result<i32> {
+        let (placeholders, jail) = (self.placeholders.clone(), order.jail.clone());
+        let reserved = spawn_blocking(move || placeholders.reserve(jail.as_ref())).await??;
+        let scratch = job.scratch.create().await?;
+        let mut supervisor = tokio::process::Command::from(Order::supervisor()?)
+            .env_clear()
+            .envs(context.config.child_env())
+            .envs(UNATTENDED.iter().copied())
+            .env("TMPDIR", scratch)
+            .spawn()
+            .context("cannot start the command")?;
+        let (mut lifeline, mut output) = (supervisor.stdin.take())
+            .zip(supervisor.stdout.take())
+            .context("the command has no pipes")?;
+        // A cancelled command lives a moment longer than its call, and so must the placeholders.
+        let mut ended = tokio::spawn(async move {
+            let _reserved = reserved;
+            supervisor.wait().await
+        });
+        lifeline.write_all(&order.encode()?).await.context("cannot hand over the command")?;
 
-    let mut buffer = vec![0; 64 << 10];
-    let status = loop {
-        tokio::select! {
-            status = supervisor.wait() => break status?,
-            read = output.read(&mut buffer) => match read? {
-                0 => break supervisor.wait().await?,
-                length => job.capture.push(&buffer[..length]).await,
-            },
+        let mut buffer = vec![0; 64 << 10];
+        let status = loop {
+            tokio::select! {
+                status = &mut ended => break status??,
+                read = output.read(&mut buffer) => match read? {
+                    0 => break ended.await??,
+                    length => job.capture.push(&buffer[..length]).await,
+                },
+            }
+        };
+        let give_up = Instant::now() + LINGER;
+        while let Ok(Ok(length @ 1..)) = timeout(LINGER, output.read(&mut buffer)).await {
+            job.capture.push(&buffer[..length]).await;
+            if Instant::now() > give_up {
+                break;
+            }
         }
-    };
-    let give_up = Instant::now() + LINGER;
-    while let Ok(Ok(length @ 1..)) = timeout(LINGER, output.read(&mut buffer)).await {
-        job.capture.push(&buffer[..length]).await;
-        if Instant::now() > give_up {
-            break;
-        }
+        status.code().with_context(|| format!("the command's supervisor was ended ({status})"))
     }
-    status.code().with_context(|| format!("the command's supervisor was ended ({status})"))
 }

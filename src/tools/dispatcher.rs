@@ -15,6 +15,7 @@ use super::{
     output::Capture,
     policy::{self, Permit, Verdict},
     scratch::Scratch,
+    web,
 };
 use crate::{
     chat::{self, Block, Content},
@@ -35,6 +36,7 @@ impl Dispatcher {
         let mut tools: Vec<Arc<dyn Tool>> = vec![
             Arc::new(bash::Bash::default()),
             Arc::new(files::Files),
+            Arc::new(web::Web::default()),
             Arc::new(host::AskUser),
             Arc::new(host::Delegate),
             Arc::new(host::Schedule),

@@ -17,6 +17,7 @@ pub mod sandbox;
 mod scratch;
 pub mod skill;
 mod tool;
+mod web;
 
 pub use context::{Context, Grants};
 pub use dispatcher::Dispatcher;

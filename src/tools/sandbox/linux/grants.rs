@@ -33,7 +33,10 @@ pub(super) fn version() -> libc::c_long {
 }
 
 pub(super) fn restrict(plan: &Plan, isolated: bool) -> Result<()> {
-    let (read, all) = (AccessFs::from_read(KNOWN), AccessFs::from_all(KNOWN));
+    let all = AccessFs::from_all(KNOWN);
+    // Never granted, so a command reaches only the Unix sockets that it made itself.
+    let write = all & !AccessFs::ResolveUnix;
+    let read = AccessFs::from_read(KNOWN) & write;
     let mut rules =
         Ruleset::default().handle_access(all)?.scope(Scope::from_all(KNOWN))?.create()?;
 
@@ -48,11 +51,11 @@ pub(super) fn restrict(plan: &Plan, isolated: bool) -> Result<()> {
         match level {
             Level::Hidden => {}
             Level::ReadOnly => grant(&mut rules, zone, read, &holes(level))?,
-            Level::Writable => grant(&mut rules, zone, all, &holes(level))?,
+            Level::Writable => grant(&mut rules, zone, write, &holes(level))?,
         }
     }
     for device in DEVICES.iter().chain(if isolated { PRIVATE_DEVICES } else { &[] }) {
-        grant(&mut rules, Path::new(device), all, &[])?;
+        grant(&mut rules, Path::new(device), write, &[])?;
     }
     ensure!(rules.restrict_self()?.ruleset != RulesetStatus::NotEnforced, "it is not enforced");
     Ok(())

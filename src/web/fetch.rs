@@ -1,0 +1,102 @@
+//! Fetches one page and reduces it to its text.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::Request;
+use http::header::LOCATION;
+use http_body_util::Full;
+use url::Url;
+
+use super::download::{Download, browser_headers};
+use super::{Web, readable};
+
+const MAX_REDIRECTS: usize = 5;
+
+#[derive(Debug)]
+pub struct Page {
+    /// Where the redirects ended.
+    pub url: String,
+    pub title: String,
+    pub content: String,
+}
+
+impl Page {
+    /// At most `room` bytes of the content from byte `offset`, and where the rest starts.
+    pub fn part(&self, offset: usize, room: usize) -> Result<(&str, Option<usize>)> {
+        let length = self.content.len();
+        ensure!(offset < length.max(1), "offset {offset} is past the page's {length} bytes");
+        let start = self.content.floor_char_boundary(offset);
+        let end = self.content.floor_char_boundary(start.saturating_add(room));
+        Ok((&self.content[start..end], (end < length).then_some(end)))
+    }
+}
+
+impl Web {
+    /// `address` as it would be requested. One without a scheme is taken as HTTPS.
+    pub fn locate(address: &str) -> Result<Url> {
+        let address = address.trim();
+        let full =
+            if address.contains("://") { address.to_owned() } else { format!("https://{address}") };
+        let mut url = Url::parse(&full).with_context(|| format!("{address:?} is not a URL"))?;
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "only http and https URLs can be fetched"
+        );
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "a URL may not hold a user name"
+        );
+        url.set_fragment(None);
+        Ok(url)
+    }
+
+    /// With `resuming`, a recent copy will do, so that the parts of a page fit together.
+    pub async fn fetch(&self, address: &str, resuming: bool) -> Result<Arc<Page>> {
+        let url = Self::locate(address)?;
+        let key = url.to_string();
+        if let Some(page) = self.pages.get(&key, Instant::now()).filter(|_| resuming) {
+            return Ok(page);
+        }
+        let seconds = self.settings.fetch_timeout_secs;
+        let page = tokio::time::timeout(Duration::from_secs(seconds), self.load(url))
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("it took over {seconds} s")))
+            .map(Arc::new)
+            .with_context(|| format!("cannot fetch {key}"))?;
+        self.pages.insert(key, page.clone(), Instant::now());
+        Ok(page)
+    }
+
+    async fn load(&self, mut url: Url) -> Result<Page> {
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = Request::get(url.as_str()).body(Full::default())?;
+            *request.headers_mut() = browser_headers();
+            let response = self.guarded.send(request).await?;
+            let status = response.status();
+            if let Some(location) =
+                response.headers().get(LOCATION).filter(|_| status.is_redirection())
+            {
+                let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
+                url = Self::locate(next.context("it redirects to no valid URL")?.as_str())?;
+                continue;
+            }
+            ensure!(status.is_success(), "the server answered {status}");
+            let download = Download::read(response, self.settings.fetch_max_bytes).await?;
+            return tokio::task::spawn_blocking(move || page(&url, &download)).await?;
+        }
+        bail!("it redirects more than {MAX_REDIRECTS} times")
+    }
+}
+
+fn page(url: &Url, download: &Download) -> Result<Page> {
+    let text = download.text()?;
+    let is_html = match download.media_type() {
+        "" => text.trim_start().starts_with('<'),
+        kind => kind.contains("html"),
+    };
+    let (title, content) =
+        if is_html { readable::extract(&text, url)? } else { (String::new(), text) };
+    Ok(Page { url: url.to_string(), title, content })
+}
