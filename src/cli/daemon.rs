@@ -1,34 +1,132 @@
-//! `crabtalk daemon`, and the flags that start and stop it.
+//! `crabtalk daemon`, the flags that start and stop it, and the way to it for other commands.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::Context;
+use crate::daemon::{self, Options};
 use crate::protocol::client::Client;
+use crate::protocol::{Request, wire};
+use crate::service::{self, Service};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The same as leaving it out; service units say it
+    #[arg(value_parser = ["run"])]
+    run: Option<String>,
+    /// Also listen on loopback TCP, behind the token in run/crabtalk.token
+    #[arg(long)]
+    tcp: bool,
+    /// Also run the gateway, as `listen` in the config does
+    #[arg(long)]
+    serve: bool,
+    /// Log more; repeat for more still
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
 
 #[derive(clap::Args)]
-pub struct Control {}
+#[group(multiple = false)]
+#[command(next_help_heading = "Daemon")]
+pub struct Control {
+    /// Start the daemon in the background
+    #[arg(long)]
+    start: bool,
+    /// Stop the daemon
+    #[arg(long)]
+    stop: bool,
+    /// Stop the daemon and start it again
+    #[arg(long)]
+    restart: bool,
+    /// Have the daemon read its config again
+    #[arg(long)]
+    reload: bool,
+    /// Run the daemon here, logging to the terminal
+    #[arg(long)]
+    foreground: bool,
+    #[arg(long, hide = true)]
+    events: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Start,
+    Stop,
+    Restart,
+    Reload,
+    Foreground,
+    Events,
+}
 
 impl Control {
-    pub fn action(&self) -> Option<()> {
-        None
+    pub fn action(&self) -> Option<Action> {
+        let flags = [
+            (self.start, Action::Start),
+            (self.stop, Action::Stop),
+            (self.restart, Action::Restart),
+            (self.reload, Action::Reload),
+            (self.foreground, Action::Foreground),
+            (self.events, Action::Events),
+        ];
+        flags.into_iter().find_map(|(given, action)| given.then_some(action))
     }
 }
 
-pub(super) async fn control(_context: &Context, _action: ()) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    service::init_logging(args.verbose);
+    crate::gateway::raise_descriptor_limit();
+    let options = Options { tcp: args.tcp || context.tcp, serve: args.serve };
+    daemon::run(context.home.clone(), context.env.clone(), options).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
-pub(super) async fn run(_context: &Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+pub(super) async fn control(context: &Context, action: Action) -> Result<ExitCode> {
+    match action {
+        Action::Start | Action::Restart => {
+            println!("{}", start(context, matches!(action, Action::Restart)).await?);
+            print_warnings(&mut connect(context).await?).await?;
+        }
+        Action::Stop => println!("{}", Service::daemon(&context.home)?.stop().await?),
+        Action::Reload => {
+            let mut client = connect(context).await?;
+            client.request(Request::Reload(wire::ReloadMsg {})).await?;
+            println!("config reloaded");
+            print_warnings(&mut client).await?;
+        }
+        Action::Foreground => {
+            return run(context, Args { run: None, tcp: false, serve: false, verbose: 1 }).await;
+        }
+        Action::Events => return super::events::run(context, Default::default()).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn start(context: &Context, restart: bool) -> Result<service::Started> {
+    context.home.prepare()?;
+    // Found here, a bad config is a plain error, and costs no running daemon its life.
+    context.config()?;
+    let keeps_tcp = restart && context.home.port_file(service::DAEMON).exists();
+    let flags: Vec<String> =
+        (context.tcp || keeps_tcp).then(|| "--tcp".into()).into_iter().collect();
+    let service = Service::daemon(&context.home)?;
+    let started = service.start(&flags, restart).await?;
+    service.wait_until(async || Client::connect(&context.home).await.is_ok()).await?;
+    Ok(started)
+}
+
+async fn print_warnings(client: &mut Client) -> Result<()> {
+    for warning in crate::expect!(client, Request::GetStats(wire::GetStats {}) => Stats)?.warnings {
+        eprintln!("warning: {}", crate::terminal::clean(&warning));
+    }
+    Ok(())
 }
 
 /// Connects to the daemon, starting it if need be.
 pub(super) async fn ensure_running(context: &Context) -> Result<Client> {
+    if Client::connect(&context.home).await.is_err() {
+        start(context, false).await?;
+    }
     connect(context).await
 }
 
@@ -43,8 +141,8 @@ pub(super) async fn connect(context: &Context) -> Result<Client> {
 
 /// Has a running daemon read its config again. With none running there is nothing to do.
 pub(super) async fn reload_if_running(context: &Context) -> Result<()> {
-    if let Ok(mut client) = connect(context).await {
-        client.request(crate::protocol::Request::Reload(Default::default())).await?;
+    if let Ok(mut client) = Client::connect(&context.home).await {
+        client.request(Request::Reload(wire::ReloadMsg {})).await?;
     }
     Ok(())
 }

@@ -79,7 +79,8 @@ impl Home {
             .env("PATH", std::env::var_os("PATH").unwrap())
             .envs([("USER", "user"), ("LANG", "C.UTF-8")]);
         command.envs(
-            ["HF_ENDPOINT", "OLLAMA_HOST", "CRABTALK_HUB", "ALL_PROXY"].map(|name| (name, NOWHERE)),
+            ["HF_ENDPOINT", "CRABTALK_OLLAMA_REGISTRY", "OLLAMA_HOST", "CRABTALK_HUB", "ALL_PROXY"]
+                .map(|name| (name, NOWHERE)),
         );
         command.env("NO_PROXY", "127.0.0.1,localhost").envs(self.env.iter().cloned());
         command

@@ -1,0 +1,148 @@
+//! `crons.toml`. Its text is never expanded: a model writes prompts into it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+
+use super::job::Job;
+use crate::config::edit;
+
+const VERSION: i64 = 1;
+
+#[derive(Deserialize)]
+struct Crons {
+    #[serde(default)]
+    cron: Vec<Job>,
+}
+
+pub fn read(path: &Path) -> Result<Vec<Job>> {
+    let mut document = edit::read(path)?;
+    migrate(&mut document)
+        .and_then(|()| jobs(&document))
+        .with_context(|| path.display().to_string())
+}
+
+/// Adds a job under the next free id, which it returns with all the jobs.
+pub fn add(path: &Path, job: &Job) -> Result<(u64, Vec<Job>)> {
+    change(path, |tables| {
+        let id = tables.iter().filter_map(id_of).max().unwrap_or(0) + 1;
+        let written: DocumentMut = toml::to_string(&Job { id, ..job.clone() })?.parse()?;
+        let mut table = Table::new();
+        table.extend(written.iter().map(|(key, item)| (key, item.clone())));
+        tables.push(table);
+        Ok(id)
+    })
+}
+
+pub fn remove(path: &Path, id: u64) -> Result<Vec<Job>> {
+    let drop_it = |tables: &mut ArrayOfTables| {
+        tables.retain(|table| id_of(table) != Some(id));
+        Ok(())
+    };
+    Ok(change(path, drop_it)?.1)
+}
+
+/// Sets keys of a job, if it is still there.
+pub fn set(path: &Path, id: u64, keys: Vec<(&str, Item)>) -> Result<Vec<Job>> {
+    let set_them = |tables: &mut ArrayOfTables| {
+        tables
+            .iter_mut()
+            .find(|table| id_of(table) == Some(id))
+            .into_iter()
+            .for_each(|table| table.extend(keys.clone()));
+        Ok(())
+    };
+    Ok(change(path, set_them)?.1)
+}
+
+fn change<T>(
+    path: &Path,
+    change: impl FnOnce(&mut ArrayOfTables) -> Result<T>,
+) -> Result<(T, Vec<Job>)> {
+    let apply = |document: &mut DocumentMut| {
+        migrate(document)?;
+        let item = document.entry("cron").or_insert(Item::None);
+        // An empty list is how 0.0.18 writes no jobs.
+        if item.is_none() || item.as_array().is_some_and(|list| list.is_empty()) {
+            *item = ArrayOfTables::new().into();
+        }
+        let outcome =
+            change(item.as_array_of_tables_mut().context("write each job as a [[cron]] table")?)?;
+        Ok((outcome, jobs(document)?))
+    };
+    edit::file(path, apply, |_| Ok(())).with_context(|| format!("cannot change {}", path.display()))
+}
+
+fn jobs(document: &DocumentMut) -> Result<Vec<Job>> {
+    let Crons { cron: jobs } = toml::from_str(&document.to_string())?;
+    let mut ids = BTreeSet::new();
+    for job in &jobs {
+        ensure!(ids.insert(job.id), "two jobs have the id {}", job.id);
+    }
+    Ok(jobs)
+}
+
+fn id_of(table: &Table) -> Option<u64> {
+    table.get("id")?.as_integer()?.try_into().ok()
+}
+
+/// Marks the jobs that 0.0.18 wrote, drops their session ids, and numbers jobs that were added by hand.
+fn migrate(document: &mut DocumentMut) -> Result<()> {
+    let version = document.get("version").and_then(Item::as_integer);
+    ensure!(version <= Some(VERSION), "it was written by a newer CrabTalk: upgrade to use it");
+    document.entry("version").or_insert(value(VERSION));
+    let Some(tables) = document.get_mut("cron").and_then(Item::as_array_of_tables_mut) else {
+        return Ok(());
+    };
+    let mut highest = tables.iter().filter_map(id_of).max().unwrap_or(0);
+    for table in tables.iter_mut() {
+        // 0.0.18 always wrote these keys, and refused five fields.
+        let five_fields = table
+            .get("schedule")
+            .and_then(Item::as_str)
+            .is_some_and(|s| s.split_whitespace().count() == 5);
+        if version.is_none()
+            && !five_fields
+            && ["id", "skill", "session"].iter().all(|key| table.contains_key(key))
+        {
+            table.remove("session");
+            table.insert("dialect", value("0.0.18"));
+        }
+        if !table.contains_key("id") {
+            highest += 1;
+            table.insert("id", value(i64::try_from(highest)?));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cron::job::Dialect;
+
+    #[test]
+    fn an_inherited_file_is_migrated_once_and_keeps_its_comments() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("crons.toml");
+        std::fs::write(
+            &path,
+            "[[cron]]\n# feeds\nid = 4\nschedule = \"0 0 9 * * 2\"\nskill = \"s\"\nsession = 1\n",
+        )
+        .unwrap();
+        let new = Job {
+            schedule: Some("0 0 9 * * 2".into()),
+            prompt: Some("${HOME}".into()),
+            session: Some(1),
+            ..Job::default()
+        };
+        assert_eq!(add(&path, &new).unwrap().0, 5);
+        let [old, added] = read(&path).unwrap().try_into().unwrap();
+        assert_eq!((old.dialect, old.session), (Some(Dialect::Inherited), None));
+        assert_eq!(added, Job { id: 5, ..new });
+        assert!(std::fs::read_to_string(path).unwrap().contains("# feeds"));
+    }
+}

@@ -1,0 +1,132 @@
+//! Requests that list and change agents.
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value};
+use tokio::task::block_in_place;
+use toml_edit::DocumentMut;
+
+use super::{Daemon, bad_request};
+use crate::config::{Agent, DEFAULT_AGENT, Source, check_name, edit};
+use crate::paths;
+use crate::protocol::wire::{self, ErrorMsg};
+
+/// The keys that `AgentInfo` shows, and so the ones that an update replaces. Others, such as
+/// `permissions`, change only when they are given.
+const LISTED_KEYS: [&str; 9] = [
+    "description",
+    "model",
+    "max_iterations",
+    "thinking",
+    "members",
+    "skills",
+    "mcps",
+    "compact_threshold",
+    "compact_tool_max_len",
+];
+
+pub fn list(daemon: &Daemon) -> wire::AgentList {
+    wire::AgentList {
+        agents: daemon.config().agents.values().map(|agent| describe(agent)).collect(),
+    }
+}
+
+pub fn get(daemon: &Daemon, name: &str) -> Result<wire::AgentInfo> {
+    Ok(describe(&*daemon.sessions.agent(name)?))
+}
+
+pub async fn create(daemon: &Daemon, message: wire::CreateAgentMsg) -> Result<wire::AgentInfo> {
+    let wire::CreateAgentMsg { name, config, prompt } = message;
+    check_name("agent", &name).map_err(bad_request)?;
+    if daemon.config().agents.contains_key(&name) {
+        bail!(ErrorMsg::new(409, format!("there is already an agent {name:?}")));
+    }
+    save(daemon, &name, json_object(&config)?, prompt).await
+}
+
+pub async fn update(daemon: &Daemon, message: wire::UpdateAgentMsg) -> Result<wire::AgentInfo> {
+    let wire::UpdateAgentMsg { name, config, prompt } = message;
+    check_is_local(daemon, &name)?;
+    let mut keys = json_object(&config)?;
+    // `crab` holds the active model, which only a new one replaces.
+    for key in LISTED_KEYS.into_iter().filter(|key| name != DEFAULT_AGENT || *key != "model") {
+        keys.entry(key).or_insert(Value::Null);
+    }
+    save(daemon, &name, keys, prompt).await
+}
+
+pub async fn delete(daemon: &Daemon, name: &str) -> Result<()> {
+    check_is_local(daemon, name)?;
+    if name == DEFAULT_AGENT {
+        return Err(bad_request("the default agent cannot be deleted"));
+    }
+    block_in_place(|| {
+        // Left in place, the prompt would define the agent again, without its restrictions.
+        let prompt = daemon.home.agents().join(format!("{name}.md"));
+        if prompt.exists() {
+            std::fs::rename(&prompt, prompt.with_extension("md.deleted"))?;
+        }
+        let remove =
+            |document: &mut DocumentMut| edit::patch(document, &["agents", name], &Value::Null);
+        edit::resource(&daemon.home, &daemon.env, ["agents", name], remove)
+    })?;
+    daemon.reload().await
+}
+
+fn check_is_local(daemon: &Daemon, name: &str) -> Result<()> {
+    match &daemon.sessions.agent(name)?.source {
+        Source::Local => Ok(()),
+        Source::Package(id) => {
+            bail!(ErrorMsg::new(409, format!("{name} belongs to the package {id}")))
+        }
+    }
+}
+
+async fn save(
+    daemon: &Daemon,
+    name: &str,
+    mut keys: Map<String, Value>,
+    prompt: Option<String>,
+) -> Result<wire::AgentInfo> {
+    let (home, env, is_default) = (&daemon.home, &daemon.env, name == DEFAULT_AGENT);
+    keys.remove("name");
+    let table = if is_default { ["system", DEFAULT_AGENT] } else { ["agents", name] };
+    let change = |document: &mut DocumentMut| edit::patch(document, &table, &keys.into());
+    block_in_place(|| {
+        let edited = if is_default {
+            edit::config(home, env, change)
+        } else {
+            edit::resource(home, env, table, change)
+        };
+        edited.map_err(bad_request)?;
+        let file =
+            if is_default { home.identity() } else { home.agents().join(format!("{name}.md")) };
+        prompt
+            .map_or(Ok(()), |prompt| paths::write_atomic(&file, prompt))
+            .map_err(anyhow::Error::from)
+    })?;
+    daemon.reload().await?;
+    get(daemon, name)
+}
+
+/// The `config` field of a request.
+pub fn json_object(text: &str) -> Result<Map<String, Value>> {
+    let text = if text.trim().is_empty() { "{}" } else { text };
+    serde_json::from_str(text)
+        .map_err(|error| bad_request(format!("`config` is not a JSON object: {error}")))
+}
+
+fn describe(agent: &Agent) -> wire::AgentInfo {
+    wire::AgentInfo {
+        name: agent.name.clone(),
+        description: agent.description.clone(),
+        config: String::new(),
+        model: agent.model.clone(),
+        max_iterations: agent.max_iterations.get(),
+        thinking: agent.thinking,
+        members: agent.members.clone(),
+        skills: agent.skills.clone(),
+        mcps: agent.mcps.clone(),
+        compact_threshold: Some(agent.compact_threshold.get()),
+        compact_tool_max_len: agent.compact_tool_max_len,
+    }
+}

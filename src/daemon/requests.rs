@@ -1,0 +1,99 @@
+//! Every request of the protocol, and who answers it.
+
+use anyhow::{Result, bail};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::connection::Peer;
+use super::{Daemon, agents, conversations, providers, resources, schedules, turns};
+use crate::protocol::wire::{self, ErrorMsg};
+use crate::protocol::{Request, Response, SessionId};
+
+pub const PONG: Response = Response::Pong(wire::Pong {});
+
+/// The last reply, if there is one. Those before it go to `peer`.
+pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Option<Response>> {
+    let sessions = &daemon.sessions;
+    let done = |()| PONG;
+    Ok(Some(match request {
+        Request::Ping(_) | Request::Authenticate(_) => PONG,
+        Request::Reload(_) => done(daemon.reload().await?),
+        Request::GetStats(_) => Response::Stats(daemon.stats()),
+        Request::GetConfig(_) => {
+            bail!(ErrorMsg::new(410, "the config is not served whole: use the list requests"))
+        }
+        Request::SubscribeEvents(_) => {
+            return Ok(peer.gone.run_until_cancelled(relay_events(daemon, peer)).await.and(None));
+        }
+
+        Request::Send(message) => Response::Response(turns::send(daemon, message).await?),
+        Request::Stream(message) => turns::stream(daemon, message, peer).await?,
+        Request::ReplyToAsk(reply) => {
+            done(sessions.answer(SessionId(reply.session), reply.ask, reply.content)?)
+        }
+        Request::Cancel(target) => done(sessions.cancel(SessionId(target.session)).await?),
+
+        Request::Sessions(_) => {
+            Response::Sessions(wire::SessionList { sessions: sessions.loaded() })
+        }
+        Request::Kill(target) => done(sessions.kill(SessionId(target.session)).await?),
+        Request::Compact(target) => Response::Compact(wire::CompactResponse {
+            summary: sessions.compact(SessionId(target.session)).await?,
+        }),
+        Request::ListConversations(filter) => {
+            Response::ConversationList(conversations::list(daemon, &filter)?)
+        }
+        Request::GetHistory(wanted) => Response::History(conversations::history(daemon, wanted)?),
+        Request::DeleteConversation(target) => {
+            done(sessions.delete(SessionId(target.session)).await?)
+        }
+        Request::ListTasks(_) => Response::TaskList(wire::TaskList { tasks: sessions.tasks() }),
+
+        Request::ListAgents(_) => Response::AgentList(agents::list(daemon)),
+        Request::GetAgent(agent) => Response::AgentInfo(agents::get(daemon, &agent.name)?),
+        Request::CreateAgent(agent) => Response::AgentInfo(agents::create(daemon, agent).await?),
+        Request::UpdateAgent(agent) => Response::AgentInfo(agents::update(daemon, agent).await?),
+        Request::DeleteAgent(agent) => done(agents::delete(daemon, &agent.name).await?),
+
+        Request::ListProviders(_) => Response::ProviderList(providers::list(daemon, None)?),
+        Request::SetProvider(provider) => {
+            Response::ProviderList(providers::set(daemon, provider).await?)
+        }
+        Request::DeleteProvider(provider) => done(providers::delete(daemon, &provider.name).await?),
+        Request::ListProviderPresets(_) => Response::ProviderPresetList(providers::presets()),
+        Request::ListModels(_) => Response::ModelList(providers::models(daemon)),
+        Request::SetActiveModel(active) => done(providers::activate(daemon, active.model).await?),
+
+        Request::ListSkills(_) => Response::SkillList(resources::skills(daemon).await),
+        Request::ListMcps(_) => Response::McpList(resources::mcps(daemon).await),
+        Request::SetLocalMcps(list) => done(resources::set_local_mcps(daemon, list.mcps).await?),
+        Request::SetEnabled(switch) => done(resources::set_enabled(daemon, switch).await?),
+
+        Request::CreateCron(job) => Response::CronInfo(schedules::create(daemon, job)?),
+        Request::DeleteCron(job) => done(daemon.cron.delete(job.id)?),
+        Request::ListCrons(_) => Response::CronList(schedules::list(daemon)?),
+        Request::DrainOutbox(filter) => return Ok(schedules::drain(daemon, &filter, peer).await),
+        Request::AckOutbox(ack) => {
+            done(tokio::task::block_in_place(|| daemon.cron.outbox.acknowledge(&ack.ids))?)
+        }
+
+        Request::SearchHub(_)
+        | Request::ListPackages(_)
+        | Request::InstallPackage(_)
+        | Request::UninstallPackage(_)
+        | Request::StartService(_)
+        | Request::StopService(_)
+        | Request::ServiceLogs(_) => bail!("not in this build"),
+    }))
+}
+
+async fn relay_events(daemon: &Daemon, peer: &Peer) {
+    let mut events = daemon.sessions.subscribe();
+    loop {
+        match events.recv().await {
+            Ok(event)
+                if peer.send(Response::AgentEvent(wire::AgentEventMsg::clone(&event))).await => {}
+            Err(RecvError::Lagged(_)) => {}
+            Ok(_) | Err(RecvError::Closed) => return,
+        }
+    }
+}
