@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "McpInfo",
         "SkillInfo",
         "TaskInfo",
-        "TokenUsage",
+        "TokenUsage", "History", "HistoryEntry", "ToolCallInfo", "OutboxItem",
     ] {
         config.message_attribute(
             format!(".crabtalk.protocol.{listed}"),

@@ -46,6 +46,14 @@ pub fn resource<T>(
     }
 }
 
+/// Takes a name off a list of `[disabled]`, or puts it on. Early releases kept the lists in the manifest.
+pub fn set_enabled(home: &Home, env: &Env, list: &str, name: &str, enabled: bool) -> Result<()> {
+    if enabled && get(&read(&home.manifest())?, &["disabled", list]).is_some() {
+        manifest(home, env, |document| set_listed(document, &["disabled", list], name, false))?;
+    }
+    config(home, env, |document| set_listed(document, &["disabled", list], name, !enabled))
+}
+
 /// Reads, changes, checks and atomically replaces a file, while other editors of its folder wait.
 pub fn file<T>(
     path: &Path,

@@ -20,6 +20,8 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use conversations::history_entry;
+
 use crate::agent::{Services, Sessions};
 use crate::config::{Config, Env};
 use crate::cron::Cron;
