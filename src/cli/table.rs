@@ -29,3 +29,8 @@ pub fn print(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Re
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
+
+/// Prints a line of users' text, made harmless.
+pub fn say(text: &str) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", crate::terminal::clean(text))?)
+}

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value as Json;
-use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
+use toml_edit::visit_mut::{self, VisitMut};
+use toml_edit::{DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
 
 use super::load::Manifest;
 use super::parse::{parse, read_or_empty};
@@ -113,7 +114,46 @@ pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<
         let item = table.entry(key).or_insert(Item::Table(implicit));
         table = item.as_table_like_mut().with_context(|| format!("`{key}` is not a table"))?;
     }
-    patch_entry(table, last, value, true)
+    let removed = table.get(last).and_then(Item::as_table).filter(|_| value.is_null());
+    let orphan = removed.and_then(detached_comment);
+    patch_entry(table, last, value, true)?;
+    if let Some((comment, position)) = orphan {
+        keep_comment(document, &comment, position);
+    }
+    Ok(())
+}
+
+fn text_above(table: &Table) -> &str {
+    table.decor().prefix().and_then(RawString::as_str).unwrap_or_default()
+}
+
+/// What a blank line parts from a table's header is about the file, not about the table.
+fn detached_comment(table: &Table) -> Option<(String, isize)> {
+    let (comment, _) = text_above(table).rsplit_once("\n\n")?;
+    Some((format!("{comment}\n"), table.position()?)).filter(|_| comment.contains('#'))
+}
+
+/// Puts a comment above the first table after `position`, or at the end.
+fn keep_comment(document: &mut DocumentMut, comment: &str, position: isize) {
+    struct EachTable<F>(F);
+    impl<F: FnMut(&mut Table)> VisitMut for EachTable<F> {
+        fn visit_table_mut(&mut self, table: &mut Table) {
+            self.0(table);
+            visit_mut::visit_table_mut(self, table);
+        }
+    }
+    let mut later = Vec::new();
+    EachTable(|table: &mut Table| later.extend(table.position().filter(|&at| at > position))).visit_document_mut(document);
+    let Some(next) = later.into_iter().min() else {
+        return document.set_trailing(format!("{comment}{}", document.trailing().as_str().unwrap_or_default()));
+    };
+    let put_above = |table: &mut Table| {
+        if table.position() == Some(next) {
+            let above = format!("{comment}{}", text_above(table));
+            table.decor_mut().set_prefix(above);
+        }
+    };
+    EachTable(put_above).visit_document_mut(document);
 }
 
 /// Adds a string to the list at `keys`, or takes it out.
@@ -222,6 +262,12 @@ mod tests {
             json!({"url": "x", "weight": 3, "gone": null, "env": {"A": "b"}}),
             "# top\n[p.a]\nurl = 'x' # why\nodd = 1\nweight = 3 # low\nenv = { A = \"b\" }\n",
         );
+    }
+
+    #[test]
+    fn removing_a_table_takes_its_own_comment_and_leaves_the_files() {
+        check("# file\n\n# about a\n[a]\n\n[b]\n", &["a"], Json::Null, "# file\n\n[b]\n");
+        check("# file\n\n[a]\n", &["a"], Json::Null, "# file\n");
     }
 
     #[test]

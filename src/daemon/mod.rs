@@ -4,7 +4,9 @@ mod agents;
 mod connection;
 mod conversations;
 mod listen;
+mod packages;
 mod providers;
+mod services;
 mod requests;
 mod resources;
 mod schedules;
@@ -22,8 +24,8 @@ use tokio_util::task::TaskTracker;
 
 pub use conversations::history_entry;
 
-use crate::agent::{Services, Sessions};
-use crate::config::{Config, Env};
+use crate::agent::{Prompt, Services, Sessions, Target};
+use crate::config::{Config, DEFAULT_AGENT, Env};
 use crate::cron::Cron;
 use crate::gateway::Gateway;
 use crate::mcp::Mcp;
@@ -189,6 +191,20 @@ impl Daemon {
             gateway: self.gateway_address.clone(),
             warnings: config.warnings.iter().cloned().chain(problems).collect(),
         }
+    }
+}
+
+impl packages::Host for Daemon {
+    async fn reload(&self) -> Result<()> {
+        Daemon::reload(self).await
+    }
+
+    async fn run_prompt(&self, setup: crate::hub::SetupPrompt) -> Result<String> {
+        let target = Target::New { agent: DEFAULT_AGENT.into(), sender: "hub".into() };
+        let prompt = Prompt { text: setup.text, cwd: Some(setup.cwd), ..Prompt::default() };
+        let outcome = self.sessions.prompt(target, prompt).await?;
+        anyhow::ensure!(outcome.end.error.is_empty(), outcome.end.error);
+        Ok(outcome.text)
     }
 }
 

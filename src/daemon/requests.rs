@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::connection::Peer;
-use super::{Daemon, agents, conversations, providers, resources, schedules, turns};
+use super::{Daemon, agents, conversations, packages, providers, resources, schedules, services, turns};
 use crate::protocol::wire::{self, ErrorMsg};
 use crate::protocol::{Request, Response, SessionId};
 
@@ -12,7 +12,7 @@ pub const PONG: Response = Response::Pong(wire::Pong {});
 
 /// The last reply, if there is one. Those before it go to `peer`.
 pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Option<Response>> {
-    let sessions = &daemon.sessions;
+    let Daemon { home, sessions, .. } = daemon;
     let done = |()| PONG;
     Ok(Some(match request {
         Request::Ping(_) | Request::Authenticate(_) => PONG,
@@ -76,13 +76,13 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
             done(tokio::task::block_in_place(|| daemon.cron.outbox.acknowledge(&ack.ids))?)
         }
 
-        Request::SearchHub(_)
-        | Request::ListPackages(_)
-        | Request::InstallPackage(_)
-        | Request::UninstallPackage(_)
-        | Request::StartService(_)
-        | Request::StopService(_)
-        | Request::ServiceLogs(_) => bail!("not in this build"),
+        Request::SearchHub(query) => packages::search(home, &daemon.config(), query).await?,
+        Request::ListPackages(_) => packages::list(home).await?,
+        Request::InstallPackage(package) => packages::install(home, &daemon.config(), daemon, package, &peer.replies).await?,
+        Request::UninstallPackage(package) => packages::uninstall(home, daemon, package, &peer.replies).await?,
+        Request::StartService(service) => services::start(home, service).await?,
+        Request::StopService(service) => services::stop(home, service).await?,
+        Request::ServiceLogs(service) => services::logs(home, service).await?,
     }))
 }
 
