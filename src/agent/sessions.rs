@@ -217,6 +217,20 @@ impl Sessions {
     /// Takes an actor off the list, unless a command has arrived for it.
     pub(super) fn retire(&self, id: SessionId, mailbox: &mpsc::Receiver<Command>) -> bool {
         let mut live = self.live.lock();
-        mailbox.is_empty() && live.remove(&id).is_some()
+        let retired = mailbox.is_empty() && live.remove(&id).is_some();
+        if retired && live.is_empty() {
+            live.shrink_to_fit();
+            tokio::task::spawn_blocking(return_freed_memory);
+        }
+        retired
+    }
+}
+
+/// glibc keeps freed pages for reuse, which would leave an idle daemon as large as its busiest minute.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` takes no pointers, and locks what it touches.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -54,7 +54,9 @@ pub async fn drain(
     loop {
         let mut bytes = 0;
         let fits = |item: &wire::OutboxItem| {
-            std::mem::replace(&mut bytes, bytes + item.content.len()) < MAX_FRAME / 2
+            let room = bytes < MAX_FRAME / 2;
+            bytes += item.content.len();
+            room
         };
         let theirs = |item: &wire::OutboxItem| {
             matches(&filter.sender, &item.sender)

@@ -9,5 +9,7 @@ mod knowledge;
 mod ledger;
 #[cfg(feature = "local")]
 mod local;
+mod project;
+mod proof;
 mod terminal;
 mod tools;

@@ -1,0 +1,71 @@
+//! `curl … | sh` against a release of the built binaries, served on loopback.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::root;
+use crate::support::server::{Reply, Server};
+use crate::support::{Home, Ran, assert_contains};
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Cut,
+    Corrupt,
+    CutScript,
+}
+
+#[test]
+fn a_piped_install_verifies_upgrades_in_place_and_uninstalls() {
+    let home = Home::new();
+    let (dist, fault) = (home.user().join("dist"), Arc::new(Mutex::new(None)));
+    let server = Server::start({
+        let (dist, fault) = (dist.clone(), fault.clone());
+        move |request| {
+            let mut bytes = std::fs::read(dist.join(&request.path[1..])).unwrap();
+            match (*fault.lock().unwrap(), request.path.rsplit('.').next()) {
+                (Some(Fault::Corrupt), Some("gz")) => bytes[1000] ^= 1,
+                (Some(Fault::CutScript), Some("sh")) => bytes.truncate(bytes.len() - "main \"$@\"\n".len() - 200),
+                (Some(Fault::Cut), Some("gz")) => {
+                    return Reply::stream("application/gzip", move |out| out.send(&bytes[..1000]).and(Err(std::io::ErrorKind::Other.into())));
+                }
+                _ => {}
+            }
+            Reply::new(200, "application/octet-stream", bytes)
+        }
+    });
+    let built = Path::new(env!("CARGO_BIN_EXE_crabtalk")).parent().unwrap();
+    let mut release = std::process::Command::new(root().join(".ci/release"));
+    release.arg(server.url()).arg(&dist).env("CRABTALK_BIN_DIR", built).env("CRABTALK_GZIP_LEVEL", "1");
+    Ran::from(release.output().unwrap()).ok();
+
+    let install = |with: Option<Fault>, options: &str| {
+        *fault.lock().unwrap() = with;
+        let pipe = format!("curl -fsSL {}/install.sh | sh -s -- {options}", server.url());
+        Ran::from(home.program("sh").args(["-c", &pipe]).output().unwrap())
+    };
+    let bin = home.user().join(".local/bin");
+    let installed = || bin.read_dir().map_or(0, Iterator::count);
+    assert_contains(install(None, "").ok(), "is not on your PATH");
+    assert_eq!(installed(), 4);
+
+    std::fs::write(bin.join("crabtalk"), "an older release").unwrap();
+    for (fault, cause) in [(Fault::Cut, "failed"), (Fault::Corrupt, "checksum"), (Fault::CutScript, "")] {
+        assert_contains(install(Some(fault), "").failed(), cause);
+        assert_eq!((installed(), &*home.read(bin.join("crabtalk"))), (4, "an older release"));
+    }
+    assert_contains(install(None, "").ok(), "crabtalk --restart");
+    let help = home.program(bin.join("crabtalk")).arg("--help").output().unwrap();
+    assert_contains(Ran::from(help).ok(), "telegram");
+
+    home.write("config.toml", "# mine");
+    install(None, "--uninstall").ok();
+    assert_eq!((installed(), &*home.read("config.toml")), (0, "# mine"));
+}
+
+#[test]
+fn outside_a_checkout_and_without_an_address_nothing_is_fetched() {
+    let home = Home::new();
+    let script = std::fs::File::open(root().join("install.sh")).unwrap();
+    let ran = Ran::from(home.program("sh").stdin(script).output().unwrap());
+    assert_contains(ran.failed(), "set CRABTALK_RELEASE_URL");
+}
