@@ -11,7 +11,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "McpInfo",
         "SkillInfo",
         "TaskInfo",
-        "TokenUsage", "History", "HistoryEntry", "ToolCallInfo", "OutboxItem",
+        "TokenUsage",
+        "History",
+        "HistoryEntry",
+        "ToolCallInfo",
+        "OutboxItem",
     ] {
         config.message_attribute(
             format!(".crabtalk.protocol.{listed}"),

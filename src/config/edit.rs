@@ -143,9 +143,13 @@ fn keep_comment(document: &mut DocumentMut, comment: &str, position: isize) {
         }
     }
     let mut later = Vec::new();
-    EachTable(|table: &mut Table| later.extend(table.position().filter(|&at| at > position))).visit_document_mut(document);
+    EachTable(|table: &mut Table| later.extend(table.position().filter(|&at| at > position)))
+        .visit_document_mut(document);
     let Some(next) = later.into_iter().min() else {
-        return document.set_trailing(format!("{comment}{}", document.trailing().as_str().unwrap_or_default()));
+        return document.set_trailing(format!(
+            "{comment}{}",
+            document.trailing().as_str().unwrap_or_default()
+        ));
     };
     let put_above = |table: &mut Table| {
         if table.position() == Some(next) {

@@ -6,10 +6,10 @@ mod conversations;
 mod listen;
 mod packages;
 mod providers;
-mod services;
 mod requests;
 mod resources;
 mod schedules;
+mod services;
 mod turns;
 
 use std::sync::Arc;

@@ -4,7 +4,9 @@ use anyhow::{Result, bail};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::connection::Peer;
-use super::{Daemon, agents, conversations, packages, providers, resources, schedules, services, turns};
+use super::{
+    Daemon, agents, conversations, packages, providers, resources, schedules, services, turns,
+};
 use crate::protocol::wire::{self, ErrorMsg};
 use crate::protocol::{Request, Response, SessionId};
 
@@ -78,8 +80,12 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
 
         Request::SearchHub(query) => packages::search(home, &daemon.config(), query).await?,
         Request::ListPackages(_) => packages::list(home).await?,
-        Request::InstallPackage(package) => packages::install(home, &daemon.config(), daemon, package, &peer.replies).await?,
-        Request::UninstallPackage(package) => packages::uninstall(home, daemon, package, &peer.replies).await?,
+        Request::InstallPackage(package) => {
+            packages::install(home, &daemon.config(), daemon, package, &peer.replies).await?
+        }
+        Request::UninstallPackage(package) => {
+            packages::uninstall(home, daemon, package, &peer.replies).await?
+        }
         Request::StartService(service) => services::start(home, service).await?,
         Request::StopService(service) => services::stop(home, service).await?,
         Request::ServiceLogs(service) => services::logs(home, service).await?,

@@ -14,11 +14,18 @@ fn is_for_summary(body: &Value) -> bool {
 }
 
 fn summarising(otherwise: impl Fn(&Value) -> Answer + Send + Sync + 'static) -> Provider {
-    Provider::new(move |body| if is_for_summary(body) { Answer::text("The gist.") } else { otherwise(body) })
+    Provider::new(
+        move |body| if is_for_summary(body) { Answer::text("The gist.") } else { otherwise(body) },
+    )
 }
 
 fn notices(turn: &Turn) -> Vec<String> {
-    turn.events.iter().filter_map(|event| if let Event::Notice(n) = event { Some(n.content.clone()) } else { None }).collect()
+    turn.events
+        .iter()
+        .filter_map(
+            |event| if let Event::Notice(n) = event { Some(n.content.clone()) } else { None },
+        )
+        .collect()
 }
 
 fn long(label: impl std::fmt::Display) -> String {
@@ -42,11 +49,20 @@ fn three_hundred_turns_with_tools_pass_compactions_and_restarts_and_lose_no_line
     }
     let stored = lines(&titled_file(&daemon, 1));
     let count = |key: &str, value: &str| stored.iter().filter(|line| line[key] == value).count();
-    assert_eq!([count("role", "user"), count("role", "assistant"), count("role", "tool")], [300, 600, 600]);
+    assert_eq!(
+        [count("role", "user"), count("role", "assistant"), count("role", "tool")],
+        [300, 600, 600]
+    );
     assert!(count("compact", "The gist.") > 3);
     let largest = provider.requests().iter().map(|body| body.to_string().len() / 4).max().unwrap();
     assert!(largest < 6000, "{largest} tokens");
-    assert!(provider.requests().iter().filter(|body| is_for_summary(body)).all(|body| body.get("tools").is_none()));
+    assert!(
+        provider
+            .requests()
+            .iter()
+            .filter(|body| is_for_summary(body))
+            .all(|body| body.get("tools").is_none())
+    );
 }
 
 #[test]
@@ -68,14 +84,19 @@ fn asking_shrinks_the_context_keeps_recent_rounds_and_what_arrives_meanwhile() {
     waiting.recv().unwrap();
     let mut meanwhile = daemon.begin(daemon.message("use pnpm"));
     release.send(()).unwrap();
-    assert!(matches!(compacting.receive(), Ok(Response::Compact(reply)) if reply.summary == "The gist."));
+    assert!(
+        matches!(compacting.receive(), Ok(Response::Compact(reply)) if reply.summary == "The gist.")
+    );
     meanwhile.finish().ok();
 
     let file = titled_file(&daemon, session);
     daemon.stop();
     Daemon::start(&home).say("next").ok();
     let sent = provider.last_request().to_string();
-    assert!(["The gist.", "<5>", "use pnpm"].iter().all(|kept| sent.contains(kept)) && !sent.contains("<0>"));
+    assert!(
+        ["The gist.", "<5>", "use pnpm"].iter().all(|kept| sent.contains(kept))
+            && !sent.contains("<0>")
+    );
     assert_contains(home.read(file), "<0>");
 }
 
@@ -98,7 +119,11 @@ fn a_context_that_the_provider_refuses_is_compacted_in_pieces_and_retried_once()
     let provider = Provider::new(move |body| match (is_for_summary(body), body.to_string()) {
         (true, text) if text.len() > 6000 => too_long(),
         (true, _) => Answer::text("The gist."),
-        (false, text) if last_prompt(body) == "always" || (text.contains("<0>") && text.contains("<6>")) => too_long(),
+        (false, text)
+            if last_prompt(body) == "always" || (text.contains("<0>") && text.contains("<6>")) =>
+        {
+            too_long()
+        }
         (false, _) => Answer::text("ok"),
     });
     let (_home, daemon) = start(&provider, "");
@@ -110,10 +135,15 @@ fn a_context_that_the_provider_refuses_is_compacted_in_pieces_and_retried_once()
 
 #[test]
 fn a_summary_that_saves_nothing_gets_three_attempts_and_then_advice() {
-    let provider = Provider::new(|body| Answer::text(if is_for_summary(body) { long("").repeat(9) } else { "ok".into() }));
+    let provider = Provider::new(|body| {
+        Answer::text(if is_for_summary(body) { long("").repeat(9) } else { "ok".into() })
+    });
     let (_home, daemon) = start(&provider, "");
     let session = (0..3).map(|n| daemon.say(&long(n)).ok().session).last().unwrap();
-    assert_contains(refusal(&daemon, Request::Compact(wire::CompactMsg { session })).1, "start a new conversation");
+    assert_contains(
+        refusal(&daemon, Request::Compact(wire::CompactMsg { session })).1,
+        "start a new conversation",
+    );
     assert_eq!(provider.requests().iter().filter(|body| is_for_summary(body)).count(), 3);
     daemon.say("next").ok();
     assert_contains(provider.last_request().to_string(), "<0>");

@@ -6,12 +6,15 @@ use crabtalk::protocol::{Request, wire};
 use serde_json::json;
 
 use super::*;
-use crate::support::{Answer, assert_contains, is_alive, wait_until};
+use crate::support::{Answer, Ran, assert_contains, is_alive, wait_until};
 
 #[test]
 fn kill_9_during_a_batch_ends_its_processes_and_the_next_turn_knows_what_ran() {
     let bash = |command: &str| ("bash".into(), json!({ "command": command }));
-    let batch = vec![bash("echo finished-$((6 * 7))"), bash("echo x >> runs; sleep 300 & echo $! > pid; wait")];
+    let batch = vec![
+        bash("echo finished-$((6 * 7))"),
+        bash("echo x >> runs; sleep 300 & echo $! > pid; wait"),
+    ];
     let provider = Provider::scripted([Answer::Calls(batch)]);
     let (home, daemon) = start(&provider, "[permissions]\nmode = 'full'");
     let mut client = daemon.begin(daemon.message("go"));
@@ -39,15 +42,24 @@ impl SmallDisk {
         let home = Home::with(provider, "[storage]\nkind = 'memory'");
         home.write("sessions/.keep", "");
         let mut command = home.program("unshare");
-        let script = r#"mount -t tmpfs -o size=256k none "$CRABTALK_HOME/sessions" && exec "$0" daemon run"#;
+        let script =
+            r#"mount -t tmpfs -o size=256k none "$CRABTALK_HOME/sessions" && exec "$0" daemon run"#;
         command.args(["-Urm", "sh", "-c", script, env!("CARGO_BIN_EXE_crabtalk")]);
         Self { daemon: Daemon::spawn(&home, command), home }
     }
 
     fn inside(&self, script: &str) {
         let mut command = Command::new("nsenter");
-        command.args(["-Um", "--preserve-credentials", "-t", &self.daemon.pid().to_string(), "sh", "-c", script]);
-        assert!(command.env("DISK", self.home.path("sessions")).status().unwrap().success());
+        command.args([
+            "-Um",
+            "--preserve-credentials",
+            "-t",
+            &self.daemon.pid().to_string(),
+            "sh",
+            "-c",
+            script,
+        ]);
+        Ran::from(command.env("DISK", self.home.path("sessions")).output().unwrap()).ok();
     }
 }
 
@@ -59,7 +71,11 @@ fn a_full_or_read_only_disk_gives_an_error_and_recovers_without_a_restart() {
     let daemon = &disk.daemon;
     titled_file(daemon, daemon.say("before").ok().session);
     let faults = [
-        (r#"! cat /dev/zero > "$DISK/filler" 2> /dev/null"#, "No space left", r#"rm "$DISK/filler""#),
+        (
+            r#"! cat /dev/zero > "$DISK/filler" 2> /dev/null"#,
+            "No space left",
+            r#"rm "$DISK/filler""#,
+        ),
         (r#"mount -o remount,bind,ro "$DISK""#, "Read-only", r#"mount -o remount,bind,rw "$DISK""#),
     ];
     for (fault, cause, cure) in faults {

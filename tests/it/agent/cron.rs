@@ -11,22 +11,45 @@ fn jobs(daemon: &Daemon) -> Vec<wire::CronInfo> {
 }
 
 fn every_second(session: u64) -> wire::CreateCronMsg {
-    wire::CreateCronMsg { schedule: "* * * * * *".into(), prompt: "tick".into(), session, ..Default::default() }
+    wire::CreateCronMsg {
+        schedule: "* * * * * *".into(),
+        prompt: "tick".into(),
+        session,
+        ..Default::default()
+    }
 }
 
 fn follow(daemon: &Daemon, sender: &str) -> impl Iterator<Item = wire::OutboxItem> + use<> {
     let mut client: Client = daemon.client();
-    client.send(Request::DrainOutbox(wire::DrainOutboxMsg { sender: sender.into(), follow: true, unowned: false }));
-    std::iter::from_fn(move || if let Response::Outbox(batch) = client.try_receive()? { Some(batch.items) } else { None }).flatten()
+    client.send(Request::DrainOutbox(wire::DrainOutboxMsg {
+        sender: sender.into(),
+        follow: true,
+        unowned: false,
+    }));
+    std::iter::from_fn(move || {
+        if let Response::Outbox(batch) = client.try_receive()? { Some(batch.items) } else { None }
+    })
+    .flatten()
 }
 
 #[test]
 fn a_result_goes_into_the_session_and_waits_across_restarts_until_acknowledged() {
     let provider = Provider::echo();
     let (home, daemon) = start(&provider, "");
-    home.write("local/skills/feeds/SKILL.md", "---\nname: feeds\ndescription: d\n---\nRead the feeds.");
-    let session = daemon.begin(wire::StreamMsg { sender: Some("tg:7".into()), ..daemon.message("hi") }).finish().session;
-    let job = wire::CreateCronMsg { skill: "feeds".into(), prompt: String::new(), once: true, ..every_second(session) };
+    home.write(
+        "local/skills/feeds/SKILL.md",
+        "---\nname: feeds\ndescription: d\n---\nRead the feeds.",
+    );
+    let session = daemon
+        .begin(wire::StreamMsg { sender: Some("tg:7".into()), ..daemon.message("hi") })
+        .finish()
+        .session;
+    let job = wire::CreateCronMsg {
+        skill: "feeds".into(),
+        prompt: String::new(),
+        once: true,
+        ..every_second(session)
+    };
     fetch!(daemon, CreateCron job => CronInfo);
     let result = follow(&daemon, "tg:*").next().unwrap();
     assert_eq!((result.session, &*result.sender), (session, "tg:7"));
@@ -48,7 +71,10 @@ fn a_result_goes_into_the_session_and_waits_across_restarts_until_acknowledged()
 #[test]
 fn a_reminder_that_falls_due_while_the_daemon_is_down_still_reaches_its_session() {
     let (home, daemon) = start(&Provider::echo(), "");
-    daemon.begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("hi") }).finish().ok();
+    daemon
+        .begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("hi") })
+        .finish()
+        .ok();
     let reminder = json!({"action": "create", "in_minutes": 90, "prompt": "call home, ${HOME}"});
     assert_contains(daemon.call("schedule", reminder).output, "scheduled job 1 (once)");
     let due = jobs(&daemon)[0].next_run.clone();
@@ -64,12 +90,18 @@ fn an_agent_sees_and_deletes_only_its_own_senders_jobs() {
     let (_home, daemon) = start(&Provider::echo(), "");
     daemon.call("schedule", json!({"action": "create", "cron": "0 9 * * 1-5", "zone": "Asia/Tokyo", "prompt": "stand up"}));
     let as_other = |arguments: Value| {
-        let message = wire::StreamMsg { sender: Some("other".into()), ..daemon.message(&format!("!schedule {arguments}")) };
+        let message = wire::StreamMsg {
+            sender: Some("other".into()),
+            ..daemon.message(&format!("!schedule {arguments}"))
+        };
         daemon.begin(message).finish().results.remove(0).output
     };
     assert_eq!(as_other(json!({"action": "list"})), "no jobs");
     assert_contains(as_other(json!({"action": "delete", "id": 1})), "no job 1");
-    assert_contains(daemon.call("schedule", json!({"action": "list"})).output, "09:00 JST: stand up");
+    assert_contains(
+        daemon.call("schedule", json!({"action": "list"})).output,
+        "09:00 JST: stand up",
+    );
     assert!(!daemon.call("schedule", json!({"action": "delete", "id": 1})).is_error);
     assert_eq!(jobs(&daemon), []);
 }
@@ -90,10 +122,15 @@ fn an_inherited_job_gets_a_session_of_its_own_and_keeps_it() {
 #[test]
 fn a_budget_stops_a_job_that_keeps_spending() {
     let provider = Provider::echo();
-    let prices = "[pricing.mock-1]\nprompt_cost_per_million = 1000\ncompletion_cost_per_million = 0\n";
-    let (_home, daemon) = start(&provider, &format!("{prices}[extensions.budget]\ndefault_budget = 0.01"));
+    let prices =
+        "[pricing.mock-1]\nprompt_cost_per_million = 1000\ncompletion_cost_per_million = 0\n";
+    let (_home, daemon) =
+        start(&provider, &format!("{prices}[extensions.budget]\ndefault_budget = 0.01"));
     fetch!(daemon, CreateCron every_second(0) => CronInfo);
-    assert_contains(follow(&daemon, "cron").find(|result| !result.error.is_empty()).unwrap().error, "budget");
+    assert_contains(
+        follow(&daemon, "cron").find(|result| !result.error.is_empty()).unwrap().error,
+        "budget",
+    );
     wait_until("the outcome", || jobs(&daemon)[0].last_outcome.contains("budget"));
     assert_eq!(provider.requests().len(), 1);
 }
@@ -104,17 +141,33 @@ fn a_bad_job_is_refused_and_changes_nothing() {
     let text = |text: &str| Some(text.to_owned());
     let cases = [
         (wire::CreateCronMsg { schedule: "every day".into(), ..every_second(0) }, "not a schedule"),
-        (wire::CreateCronMsg { schedule: "0 0 30 2 *".into(), ..every_second(0) }, "no time in the future"),
+        (
+            wire::CreateCronMsg { schedule: "0 0 30 2 *".into(), ..every_second(0) },
+            "no time in the future",
+        ),
         (wire::CreateCronMsg { zone: text("Mars/Olympus"), ..every_second(0) }, "not a time zone"),
-        (wire::CreateCronMsg { quiet_start: text("23:00"), ..every_second(0) }, "both a start and an end"),
-        (wire::CreateCronMsg { quiet_start: text("25:00"), quiet_end: text("07:00"), ..every_second(0) }, "not a time"),
+        (
+            wire::CreateCronMsg { quiet_start: text("23:00"), ..every_second(0) },
+            "both a start and an end",
+        ),
+        (
+            wire::CreateCronMsg {
+                quiet_start: text("25:00"),
+                quiet_end: text("07:00"),
+                ..every_second(0)
+            },
+            "not a time",
+        ),
         (wire::CreateCronMsg { prompt: String::new(), ..every_second(0) }, "a skill or a prompt"),
         (every_second(9), "no session 9"),
     ];
     for (job, cause) in cases {
         assert_contains(refusal(&daemon, Request::CreateCron(job)).1, cause);
     }
-    assert_contains(home.run(&["cron", "add", "--at", "2001-01-01 09:00", "--prompt", "x"]).failed(), "in the past");
+    assert_contains(
+        home.run(&["cron", "add", "--at", "2001-01-01 09:00", "--prompt", "x"]).failed(),
+        "in the past",
+    );
     assert_eq!(refusal(&daemon, Request::DeleteCron(wire::DeleteCronMsg { id: 1 })).0, 404);
     assert!(!home.path("crons.toml").exists());
 

@@ -16,7 +16,11 @@ fn tasks(agent: &str, messages: &[&str]) -> Value {
 }
 
 fn states(daemon: &Daemon) -> Vec<TaskState> {
-    fetch!(daemon, ListTasks wire::ListTasksMsg {} => TaskList).tasks.iter().map(|task| task.state()).collect()
+    fetch!(daemon, ListTasks wire::ListTasksMsg {} => TaskList)
+        .tasks
+        .iter()
+        .map(|task| task.state())
+        .collect()
 }
 
 /// A parent that delegates `count` tasks, whose children never finish.
@@ -32,11 +36,22 @@ fn stalling(count: usize) -> Provider {
 fn tasks_run_in_sessions_of_their_own_and_only_for_members() {
     let provider = Provider::echo();
     let (home, daemon) = start(&provider, TEAM);
-    let reports: Value = serde_json::from_str(&daemon.call("delegate", tasks("writer", &["one", "two"])).output).unwrap();
+    let reports: Value =
+        serde_json::from_str(&daemon.call("delegate", tasks("writer", &["one", "two"])).output)
+            .unwrap();
     assert_eq!(reports[1], json!({"agent": "writer", "result": "You said: two", "error": null}));
     assert_contains(provider.last_request().to_string(), "writer: Writes things");
-    assert_eq!(conversations(&daemon).iter().filter(|c| c.agent == "writer" && c.sender == "task:1").count(), 2);
-    assert_contains(daemon.call("delegate", tasks("loner", &["hi"])).output, "not one of the members");
+    assert_eq!(
+        conversations(&daemon)
+            .iter()
+            .filter(|c| c.agent == "writer" && c.sender == "task:1")
+            .count(),
+        2
+    );
+    assert_contains(
+        daemon.call("delegate", tasks("loner", &["hi"])).output,
+        "not one of the members",
+    );
     assert_eq!(states(&daemon), [TaskState::Finished, TaskState::Finished, TaskState::Failed]);
     assert_contains(home.run(&["ps"]).ok(), "finished");
 }
@@ -46,13 +61,18 @@ fn a_childs_question_goes_to_the_parents_client_and_blocks_the_task() {
     let (_home, daemon) = start(&Provider::echo(), TEAM);
     let feed = events(&daemon).filter(|event| event.kind() == AgentEventKind::TaskState);
     let question = format!("!ask_user {}", json!({"questions": [{"question": "Which?"}]}));
-    let mut client = daemon.begin(daemon.message(&format!("!delegate {}", tasks("writer", &[&question]))));
+    let mut client =
+        daemon.begin(daemon.message(&format!("!delegate {}", tasks("writer", &[&question]))));
     let session = client.session();
     client.until(|event| matches!(event, Event::AskUser(_)).then_some(()));
     assert_eq!(states(&daemon), [TaskState::Blocked]);
-    accepted(&daemon, Request::ReplyToAsk(wire::ReplyToAsk { session, content: "this".into(), ask: None }));
+    accepted(
+        &daemon,
+        Request::ReplyToAsk(wire::ReplyToAsk { session, content: "this".into(), ask: None }),
+    );
     client.finish().ok();
-    let expected = ["queued", "in progress", "blocked", "in progress", "finished"].map(|state| format!("task 1 {state}"));
+    let expected = ["queued", "in progress", "blocked", "in progress", "finished"]
+        .map(|state| format!("task 1 {state}"));
     assert_eq!(feed.take(5).map(|event| event.content).collect::<Vec<_>>(), expected);
 }
 

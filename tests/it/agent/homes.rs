@@ -11,8 +11,19 @@ use crate::support::assert_contains;
 fn copy_of(fixture: &str, provider: &Provider) -> Home {
     let home = Home::new();
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture);
-    assert!(home.program("cp").arg("-R").arg(source).arg(home.user().join(".crabtalk")).status().unwrap().success());
-    home.write("config.toml", home.read("config.toml").replace("http://127.0.0.1:41683", &provider.server.url()));
+    assert!(
+        home.program("cp")
+            .arg("-R")
+            .arg(source)
+            .arg(home.user().join(".crabtalk"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    home.write(
+        "config.toml",
+        home.read("config.toml").replace("http://127.0.0.1:41683", &provider.server.url()),
+    );
     home
 }
 
@@ -24,14 +35,26 @@ fn every_conversation_of_a_0_0_18_home_continues_and_keeps_its_bytes() {
     let mut listed = conversations(&daemon);
     listed.sort_by_key(|conversation| conversation.sender.clone());
     let summary: Vec<_> = listed.iter().map(|c| (&*c.sender, c.message_count)).collect();
-    assert_eq!(summary, [("alice", 13), ("damaged", 5), ("orphan", 4), ("tg:12345", 6), ("user", 5)]);
+    assert_eq!(
+        summary,
+        [("alice", 13), ("damaged", 5), ("orphan", 4), ("tg:12345", 6), ("user", 5)]
+    );
 
-    let remembered = ["README.md", "call_51", "when do I deploy", "third message", "long notes about the release"];
+    let remembered = [
+        "README.md",
+        "call_51",
+        "when do I deploy",
+        "third message",
+        "long notes about the release",
+    ];
     for (conversation, remembered) in listed.iter().zip(remembered) {
         let before = home.read(&conversation.file_path);
         let (agent, sender) = (conversation.agent.clone(), Some(conversation.sender.clone()));
         let asked = provider.requests().len();
-        let turn = daemon.begin(wire::StreamMsg { agent, sender, ..daemon.message("go on") }).finish().ok();
+        let turn = daemon
+            .begin(wire::StreamMsg { agent, sender, ..daemon.message("go on") })
+            .finish()
+            .ok();
         assert_eq!((turn.session, &*turn.text), (conversation.session, "You said: go on"));
         assert_contains(provider.requests()[asked].to_string(), remembered);
         assert!(home.read(&conversation.file_path).starts_with(&before));
@@ -39,7 +62,9 @@ fn every_conversation_of_a_0_0_18_home_continues_and_keeps_its_bytes() {
     assert_eq!(provider.last_request()["model"], "mock-2");
 
     daemon.stop();
-    let numbers = |all: &[wire::ConversationInfo]| all.iter().map(|c| (c.session, c.sender.clone())).collect::<std::collections::BTreeSet<_>>();
+    let numbers = |all: &[wire::ConversationInfo]| {
+        all.iter().map(|c| (c.session, c.sender.clone())).collect::<std::collections::BTreeSet<_>>()
+    };
     assert_eq!(numbers(&conversations(&Daemon::start(&home))), numbers(&listed));
 }
 
@@ -49,7 +74,8 @@ fn the_job_memory_and_skill_of_a_0_0_18_home_are_all_there() {
     let home = copy_of("home-0.0.18", &provider).env("TZ", "Europe/Berlin");
     let daemon = Daemon::start(&home);
     assert_eq!(fetch!(daemon, GetStats wire::GetStats {} => Stats).warnings, [""; 0]);
-    let [job] = fetch!(daemon, ListCrons wire::ListCronsMsg {} => CronList).crons.try_into().unwrap();
+    let [job] =
+        fetch!(daemon, ListCrons wire::ListCronsMsg {} => CronList).crons.try_into().unwrap();
     assert!(job.next_run.ends_with("T09:00:00Z") && job.session == 0, "{job:?}");
     daemon.say("/check-feeds when do I deploy?").ok();
     let sent = provider.last_request().to_string();

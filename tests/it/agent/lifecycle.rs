@@ -56,10 +56,16 @@ fn a_bad_config_is_named_and_a_failed_reload_keeps_the_old_one() {
     let (home, daemon) = start(&provider, "");
     home.write("config.toml", format!("{}max_iterations = 'many'", provider.config()));
     for flag in ["--reload", "--restart"] {
-        assert_contains(home.run(&[flag]).failed(), "config.toml:8: system.crab.max_iterations: expected a whole number");
+        assert_contains(
+            home.run(&[flag]).failed(),
+            "config.toml:8: system.crab.max_iterations: expected a whole number",
+        );
     }
     assert_eq!(daemon.say("hi").ok().end.model, "mock-1");
-    home.write("config.toml", provider.config().replace("model = \"mock-1\"", "model = 'mock-2'\nthinkng = true"));
+    home.write(
+        "config.toml",
+        provider.config().replace("model = \"mock-1\"", "model = 'mock-2'\nthinkng = true"),
+    );
     assert_contains(home.run(&["--reload"]).stderr, "did you mean `thinking`?");
     assert_eq!(daemon.say("hi").ok().end.model, "mock-2");
 }
@@ -71,7 +77,10 @@ fn a_syntax_error_in_the_manifest_never_loads_an_agent_without_its_restrictions(
     home.write("local/agents/narrow.md", "You are narrow.");
     home.write("local/CrabTalk.toml", "[agents.narrow]\nskills = [\"one\"\n");
     assert_contains(refusal(&daemon, Request::Reload(wire::ReloadMsg {})).1, "CrabTalk.toml:");
-    assert_eq!(refusal(&daemon, Request::GetAgent(wire::GetAgentMsg { name: "narrow".into() })).0, 404);
+    assert_eq!(
+        refusal(&daemon, Request::GetAgent(wire::GetAgentMsg { name: "narrow".into() })).0,
+        404
+    );
     daemon.stop();
     assert_contains(home.run(&["daemon"]).failed(), "CrabTalk.toml:");
 }

@@ -15,13 +15,39 @@ fn switch(kind: ResourceKind, name: &str, enabled: bool) -> Request {
 fn an_agent_is_created_used_updated_and_deleted() {
     let provider = Provider::echo();
     let (home, daemon) = start(&provider, "");
-    home.run(&["agent", "create", "writer", "--prompt", "You write.", "--model", "mock-2", "--skills", "a,b"]).ok();
-    assert_eq!(daemon.begin(wire::StreamMsg { agent: "writer".into(), ..daemon.message("hi") }).finish().ok().end.model, "mock-2");
+    home.run(&[
+        "agent",
+        "create",
+        "writer",
+        "--prompt",
+        "You write.",
+        "--model",
+        "mock-2",
+        "--skills",
+        "a,b",
+    ])
+    .ok();
+    assert_eq!(
+        daemon
+            .begin(wire::StreamMsg { agent: "writer".into(), ..daemon.message("hi") })
+            .finish()
+            .ok()
+            .end
+            .model,
+        "mock-2"
+    );
     assert_contains(provider.last_request().to_string(), "You write.");
     assert_contains(home.run(&["agent", "create", "writer"]).failed(), "already an agent");
 
-    home.write("local/CrabTalk.toml", home.read("local/CrabTalk.toml") + "permissions = { mode = 'read-only' } # careful\n");
-    let update = wire::UpdateAgentMsg { name: "writer".into(), config: r#"{"max_iterations": 3}"#.into(), prompt: None };
+    home.write(
+        "local/CrabTalk.toml",
+        home.read("local/CrabTalk.toml") + "permissions = { mode = 'read-only' } # careful\n",
+    );
+    let update = wire::UpdateAgentMsg {
+        name: "writer".into(),
+        config: r#"{"max_iterations": 3}"#.into(),
+        prompt: None,
+    };
     let updated = fetch!(daemon, UpdateAgent update => AgentInfo);
     assert_eq!((updated.max_iterations, updated.model, updated.skills), (3, None, vec![]));
     assert_contains(home.read("local/CrabTalk.toml"), "'read-only' } # careful");
@@ -34,10 +60,23 @@ fn an_agent_is_created_used_updated_and_deleted() {
 #[test]
 fn a_bad_name_or_setting_is_refused_and_changes_nothing() {
     let (home, daemon) = start(&Provider::echo(), "");
-    let cases = [("../evil", "{}"), ("", "{}"), ("crab", "{}"), ("ok", "[1]"), ("ok", r#"{"max_iterations": 0}"#)];
+    let cases = [
+        ("../evil", "{}"),
+        ("", "{}"),
+        ("crab", "{}"),
+        ("ok", "[1]"),
+        ("ok", r#"{"max_iterations": 0}"#),
+    ];
     for (name, config) in cases {
-        let agent = wire::CreateAgentMsg { name: name.into(), config: config.into(), prompt: Some("x".into()) };
-        assert!([400, 409].contains(&refusal(&daemon, Request::CreateAgent(agent)).0), "{name} {config}");
+        let agent = wire::CreateAgentMsg {
+            name: name.into(),
+            config: config.into(),
+            prompt: Some("x".into()),
+        };
+        assert!(
+            [400, 409].contains(&refusal(&daemon, Request::CreateAgent(agent)).0),
+            "{name} {config}"
+        );
     }
     assert!(!home.path("local/CrabTalk.toml").exists() && !home.path("local/agents").exists());
 }
@@ -46,10 +85,15 @@ fn a_bad_name_or_setting_is_refused_and_changes_nothing() {
 fn a_listed_provider_can_be_sent_back_changed_without_losing_its_key_or_comments() {
     let provider = Provider::echo();
     let home = Home::new().env("MOCK_KEY", "sk-a-rather-long-secret-key");
-    let written = provider.config().replace("\"mock-key-0123456789\"", "\"${MOCK_KEY}\" # from the shell\nfuture_key = 1");
+    let written = provider
+        .config()
+        .replace("\"mock-key-0123456789\"", "\"${MOCK_KEY}\" # from the shell\nfuture_key = 1");
     home.write("config.toml", &written);
     let daemon = Daemon::start(&home);
-    let [listed] = fetch!(daemon, ListProviders wire::ListProvidersMsg {} => ProviderList).providers.try_into().unwrap();
+    let [listed] = fetch!(daemon, ListProviders wire::ListProvidersMsg {} => ProviderList)
+        .providers
+        .try_into()
+        .unwrap();
     let mut keys: Value = serde_json::from_str(&listed.config).unwrap();
     assert_eq!((&keys["api_key"], listed.active), (&json!("****-key"), true));
 
@@ -57,7 +101,10 @@ fn a_listed_provider_can_be_sent_back_changed_without_losing_its_key_or_comments
     fetch!(daemon, SetProvider wire::SetProviderMsg { name: "mock".into(), config: keys.to_string() } => ProviderList);
     assert_eq!(home.read("config.toml"), written.replace(", \"mock-2\"", ""));
     daemon.say("hi").ok();
-    assert_eq!(provider.server.requests()[0].header("authorization"), "Bearer sk-a-rather-long-secret-key");
+    assert_eq!(
+        provider.server.requests()[0].header("authorization"),
+        "Bearer sk-a-rather-long-secret-key"
+    );
     let copy = wire::SetProviderMsg { name: "copy".into(), config: keys.to_string() };
     assert_contains(refusal(&daemon, Request::SetProvider(copy)).1, "masked");
 }
@@ -67,21 +114,26 @@ fn the_active_models_only_provider_cannot_be_taken_away() {
     let provider = Provider::echo();
     let (_home, daemon) = start(&provider, "");
     let delete = || Request::DeleteProvider(wire::DeleteProviderMsg { name: "mock".into() });
-    let activate = |model: &str| Request::SetActiveModel(wire::SetActiveModelMsg { model: model.into() });
+    let activate =
+        |model: &str| Request::SetActiveModel(wire::SetActiveModelMsg { model: model.into() });
     assert_eq!(refusal(&daemon, switch(ResourceKind::Provider, "mock", false)).0, 409);
     assert_eq!(refusal(&daemon, delete()).0, 409);
     assert_eq!(refusal(&daemon, activate("other")).0, 404);
 
-    let config = json!({"base_url": format!("{}/v1", provider.server.url()), "models": ["other"]}).to_string();
+    let config = json!({"base_url": format!("{}/v1", provider.server.url()), "models": ["other"]})
+        .to_string();
     fetch!(daemon, SetProvider wire::SetProviderMsg { name: "second".into(), config } => ProviderList);
     accepted(&daemon, activate("other"));
     accepted(&daemon, switch(ResourceKind::Provider, "mock", false));
     let models = fetch!(daemon, ListModels wire::ListModelsMsg {} => ModelList).models;
-    let seen: Vec<_> = models.iter().map(|model| (&*model.name, model.active, model.enabled)).collect();
+    let seen: Vec<_> =
+        models.iter().map(|model| (&*model.name, model.active, model.enabled)).collect();
     assert_eq!(seen, [("other", true, true), ("mock-1", false, false), ("mock-2", false, false)]);
     accepted(&daemon, delete());
     assert_eq!(daemon.say("hi").ok().end.provider, "second");
-    let presets = fetch!(daemon, ListProviderPresets wire::ListProviderPresetsMsg {} => ProviderPresetList).presets;
+    let presets =
+        fetch!(daemon, ListProviderPresets wire::ListProviderPresetsMsg {} => ProviderPresetList)
+            .presets;
     assert!(presets.iter().any(|preset| preset.kind() == wire::ProviderKind::Anthropic));
 }
 
@@ -92,8 +144,14 @@ fn skills_and_servers_are_switched_off_and_on() {
     for enabled in [false, true] {
         accepted(&daemon, switch(ResourceKind::Skill, "s", enabled));
         accepted(&daemon, switch(ResourceKind::Mcp, "echo", enabled));
-        assert_eq!(fetch!(daemon, ListSkills wire::ListSkillsMsg {} => SkillList).skills[0].enabled, enabled);
-        assert_eq!(fetch!(daemon, ListMcps wire::ListMcpsMsg {} => McpList).mcps[0].enabled, enabled);
+        assert_eq!(
+            fetch!(daemon, ListSkills wire::ListSkillsMsg {} => SkillList).skills[0].enabled,
+            enabled
+        );
+        assert_eq!(
+            fetch!(daemon, ListMcps wire::ListMcpsMsg {} => McpList).mcps[0].enabled,
+            enabled
+        );
     }
     assert_eq!(refusal(&daemon, switch(ResourceKind::Skill, "missing", false)).0, 404);
 }
@@ -107,7 +165,15 @@ fn replacing_the_local_servers_keeps_what_the_listing_hid() {
     let daemon = Daemon::start(&home);
     let mut mcps = fetch!(daemon, ListMcps wire::ListMcpsMsg {} => McpList).mcps;
     assert_eq!(mcps[0].env["TOKEN"], "****");
-    mcps[1] = wire::McpInfo { name: "new".into(), command: "cat".into(), auto_restart: true, ..Default::default() };
+    mcps[1] = wire::McpInfo {
+        name: "new".into(),
+        command: "cat".into(),
+        auto_restart: true,
+        ..Default::default()
+    };
     accepted(&daemon, Request::SetLocalMcps(wire::SetLocalMcpsMsg { mcps }));
-    assert_eq!(home.read("local/CrabTalk.toml"), format!("{kept}\n[mcps.new]\ncommand = \"cat\"\n"));
+    assert_eq!(
+        home.read("local/CrabTalk.toml"),
+        format!("{kept}\n[mcps.new]\ncommand = \"cat\"\n")
+    );
 }

@@ -52,13 +52,18 @@ fn conversations(daemon: &Daemon) -> Vec<wire::ConversationInfo> {
 
 /// A session's file once it has its title, after which its name no longer changes.
 fn titled_file(daemon: &Daemon, session: u64) -> PathBuf {
-    let titled = |c: &wire::ConversationInfo| c.session == session && c.file_path.ends_with("title.jsonl");
+    let titled =
+        |c: &wire::ConversationInfo| c.session == session && c.file_path.ends_with("title.jsonl");
     wait_for("the title", || conversations(daemon).into_iter().find(titled)).file_path.into()
 }
 
 /// Every line of a file, each of which must be JSON.
 fn lines(path: &std::path::Path) -> Vec<Value> {
-    std::fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    std::fs::read_to_string(path)
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// Waits for the number that a command writes to a file in the project.

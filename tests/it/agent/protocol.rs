@@ -30,7 +30,9 @@ fn the_bytes_on_the_wire_are_those_of_0_0_18() {
     let mut client = daemon.client();
     // Field 1, send: agent "crab", content "hi".
     client.0.write_all(b"\0\0\0\x0c\x0a\x0a\x0a\x04crab\x12\x02hi").unwrap();
-    assert!(matches!(client.receive(), Ok(Response::Response(reply)) if reply.content == "You said: hi"));
+    assert!(
+        matches!(client.receive(), Ok(Response::Response(reply)) if reply.content == "You said: hi")
+    );
     // Field 30, ping; and field 2, pong.
     client.0.write_all(b"\0\0\0\x03\xf2\x01\0").unwrap();
     let mut pong = [0; 6];
@@ -67,7 +69,9 @@ fn tcp_is_off_by_default_and_otherwise_needs_the_token() {
     daemon.stop();
     let _daemon = Daemon::spawn(&home, home.command(&["daemon", "run", "--tcp", "-v"]));
     let first = |request| {
-        let mut client = Client(TcpStream::connect(format!("127.0.0.1:{}", home.read("run/crabtalk.port"))).unwrap());
+        let mut client = Client(
+            TcpStream::connect(format!("127.0.0.1:{}", home.read("run/crabtalk.port"))).unwrap(),
+        );
         client.send(request);
         (client.receive().map_err(|refusal| refusal.code), client)
     };
@@ -91,7 +95,9 @@ fn subscribe(daemon: &Daemon) -> Client {
 
 pub fn events(daemon: &Daemon) -> impl Iterator<Item = wire::AgentEventMsg> + use<> {
     let mut client = subscribe(daemon);
-    std::iter::from_fn(move || if let Response::AgentEvent(event) = client.try_receive()? { Some(event) } else { None })
+    std::iter::from_fn(move || {
+        if let Response::AgentEvent(event) = client.try_receive()? { Some(event) } else { None }
+    })
 }
 
 #[test]
@@ -101,7 +107,10 @@ fn subscribers_see_what_is_said_and_done() {
     daemon.say(r#"!bash {"command": "echo pong"}"#).ok();
     let seen: Vec<_> = feed.take(5).collect();
     use AgentEventKind::*;
-    assert_eq!(seen.iter().map(|event| event.kind()).collect::<Vec<_>>(), [ToolStart, ToolResult, ToolsComplete, TextDelta, Done]);
+    assert_eq!(
+        seen.iter().map(|event| event.kind()).collect::<Vec<_>>(),
+        [ToolStart, ToolResult, ToolsComplete, TextDelta, Done]
+    );
     assert_eq!((&*seen[0].content, &*seen[3].content), ("bash(echo pong)", "done"));
     assert_contains(&seen[1].content, "pong");
     assert_contains(&seen[4].content, "in / 14 out");

@@ -12,7 +12,10 @@ use crate::support::{Answer, assert_contains};
 fn a_conversation_goes_on_under_the_same_number_after_a_restart() {
     let provider = Provider::echo();
     let (home, daemon) = start(&provider, "");
-    daemon.begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("unrelated") }).finish().ok();
+    daemon
+        .begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("unrelated") })
+        .finish()
+        .ok();
     let first = daemon.say("my name is Ada").ok();
     daemon.stop();
     let daemon = Daemon::start(&home);
@@ -31,30 +34,53 @@ fn a_title_goes_into_the_first_line_and_the_name_and_the_old_name_still_resumes(
     let stored = lines(&file);
     assert_eq!((&stored[0]["title"], &stored[1]["content"]), (&TITLE.into(), &"hi".into()));
 
-    let second = daemon.begin(wire::StreamMsg { new_chat: true, ..daemon.message("new") }).finish().ok().session;
+    let second = daemon
+        .begin(wire::StreamMsg { new_chat: true, ..daemon.message("new") })
+        .finish()
+        .ok()
+        .session;
     assert_eq!(daemon.say("latest").ok().session, second);
     let resume_file = Some(home.path("sessions/crab_user_1.jsonl").display().to_string());
-    assert_eq!(daemon.begin(wire::StreamMsg { resume_file, ..daemon.message("back") }).finish().ok().session, first);
+    assert_eq!(
+        daemon
+            .begin(wire::StreamMsg { resume_file, ..daemon.message("back") })
+            .finish()
+            .ok()
+            .session,
+        first
+    );
 }
 
 #[test]
 fn an_agent_with_an_underscore_is_listed_from_its_metadata() {
     let provider = Provider::echo();
     let (_home, daemon) = start(&provider, "[agents.my_bot]");
-    let message = wire::StreamMsg { agent: "my_bot".into(), sender: Some("tg:1".into()), ..daemon.message("hi") };
+    let message = wire::StreamMsg {
+        agent: "my_bot".into(),
+        sender: Some("tg:1".into()),
+        ..daemon.message("hi")
+    };
     daemon.begin(message).finish().ok();
     let [listed] = conversations(&daemon).try_into().unwrap();
-    assert_eq!((&*listed.agent, &*listed.sender, listed.seq, listed.message_count), ("my_bot", "tg:1", 1, 2));
+    assert_eq!(
+        (&*listed.agent, &*listed.sender, listed.seq, listed.message_count),
+        ("my_bot", "tg:1", 1, 2)
+    );
     assert_eq!(listed.date, "Today");
 }
 
 #[test]
 fn a_long_turn_holds_up_no_other_sender_and_no_listing() {
-    let provider = Provider::new(|body| if last_prompt(body) == "long" { Answer::Stall("…".into()) } else { Answer::text("hi") });
+    let provider = Provider::new(|body| {
+        if last_prompt(body) == "long" { Answer::Stall("…".into()) } else { Answer::text("hi") }
+    });
     let (_home, daemon) = start(&provider, "");
     let mut long = daemon.begin(daemon.message("long"));
     let busy = long.session();
-    daemon.begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("hello") }).finish().ok();
+    daemon
+        .begin(wire::StreamMsg { sender: Some("other".into()), ..daemon.message("hello") })
+        .finish()
+        .ok();
     assert_eq!(conversations(&daemon).len(), 2);
     let loaded = fetch!(daemon, Sessions wire::Sessions {} => Sessions).sessions;
     assert_eq!(loaded.iter().map(|session| session.active).collect::<Vec<_>>(), [true, false]);
@@ -62,7 +88,12 @@ fn a_long_turn_holds_up_no_other_sender_and_no_listing() {
 
     accepted(&daemon, Request::Kill(wire::KillMsg { session: busy }));
     assert!(long.finish().end.cancelled);
-    assert!(fetch!(daemon, Sessions wire::Sessions {} => Sessions).sessions.iter().all(|session| session.id != busy));
+    assert!(
+        fetch!(daemon, Sessions wire::Sessions {} => Sessions)
+            .sessions
+            .iter()
+            .all(|session| session.id != busy)
+    );
     assert_eq!(daemon.say("still there?").ok().session, busy);
 }
 
@@ -83,7 +114,12 @@ fn a_torn_last_line_is_repaired_before_the_next_append() {
     let (home, daemon) = start(&provider, "");
     let file = titled_file(&daemon, daemon.say("kept").ok().session);
     drop(daemon);
-    std::fs::File::options().append(true).open(&file).unwrap().write_all(br#"{"role":"user","conte"#).unwrap();
+    std::fs::File::options()
+        .append(true)
+        .open(&file)
+        .unwrap()
+        .write_all(br#"{"role":"user","conte"#)
+        .unwrap();
     Daemon::start(&home).say("next").ok();
     let contents: Vec<_> = lines(&file)[1..].iter().map(|line| line["content"].clone()).collect();
     assert_eq!(contents, ["kept", "You said: kept", "next", "You said: next"]);
@@ -106,7 +142,10 @@ fn the_session_command_lists_shows_exports_and_removes() {
     let (home, daemon) = start(&provider, "");
     let file = titled_file(&daemon, daemon.say(r#"!bash {"command": "echo '```'"}"#).ok().session);
     assert_contains(home.run(&["session", "list"]).ok(), TITLE);
-    assert_eq!(home.run(&["session", "show", "1", "-n", "1", "--json"]).json()["entries"][0]["content"], "done");
+    assert_eq!(
+        home.run(&["session", "show", "1", "-n", "1", "--json"]).json()["entries"][0]["content"],
+        "done"
+    );
     assert_contains(home.run(&["session", "export", "1"]).ok(), "## crab\n\n````\nbash");
     home.run(&["session", "rm", "1"]).ok();
     assert!(!file.exists());

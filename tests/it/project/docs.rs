@@ -21,8 +21,13 @@ fn examples(page: &str) -> Vec<(String, String)> {
         if let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) = event
             && let Some(rest) = info.strip_prefix("toml")
         {
-            let text = events.by_ref().map_while(|event| if let Event::Text(text) = event { Some(text.to_string()) } else { None });
-            found.push((rest.trim().strip_prefix("title=").unwrap_or("config.toml").to_owned(), text.collect()));
+            let text = events.by_ref().map_while(|event| {
+                if let Event::Text(text) = event { Some(text.to_string()) } else { None }
+            });
+            found.push((
+                rest.trim().strip_prefix("title=").unwrap_or("config.toml").to_owned(),
+                text.collect(),
+            ));
         }
     }
     found
@@ -44,10 +49,17 @@ fn every_config_example_loads_without_an_unknown_key() {
             // The check that every save runs, which connects to nothing that the example names.
             home.write(file, &text);
             let report = home.run(&["config", "check"]);
-            assert!(report.code == Some(0) && !report.stderr.contains("unknown key"), "{path:?}:\n{text}\n{report:?}");
+            assert!(
+                report.code == Some(0) && !report.stderr.contains("unknown key"),
+                "{path:?}:\n{text}\n{report:?}"
+            );
             if file == "crons.toml" {
                 daemon.ask(Request::Reload(wire::ReloadMsg {})).unwrap();
-                let Ok(Response::CronList(list)) = daemon.ask(Request::ListCrons(wire::ListCronsMsg {})) else { panic!("{text}") };
+                let Ok(Response::CronList(list)) =
+                    daemon.ask(Request::ListCrons(wire::ListCronsMsg {}))
+                else {
+                    panic!("{text}")
+                };
                 assert!(list.crons.iter().all(|job| !job.next_run.is_empty()), "{list:?}");
             }
             std::fs::remove_file(home.path(file)).unwrap();
@@ -76,6 +88,14 @@ fn the_reference_names_every_command() {
     let reference = std::fs::read_to_string(root().join("docs/commands.md")).unwrap();
     let help = Home::new().run(&["--help"]).ok();
     let listed = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let names = listed.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
-    assert_eq!(names.filter(|name| *name != "help" && !reference.contains(&format!("`{name}"))).collect::<Vec<_>>(), [""; 0]);
+    let names = listed
+        .lines()
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next());
+    assert_eq!(
+        names
+            .filter(|name| *name != "help" && !reference.contains(&format!("`{name}")))
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }

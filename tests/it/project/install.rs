@@ -24,9 +24,13 @@ fn a_piped_install_verifies_upgrades_in_place_and_uninstalls() {
             let mut bytes = std::fs::read(dist.join(&request.path[1..])).unwrap();
             match (*fault.lock().unwrap(), request.path.rsplit('.').next()) {
                 (Some(Fault::Corrupt), Some("gz")) => bytes[1000] ^= 1,
-                (Some(Fault::CutScript), Some("sh")) => bytes.truncate(bytes.len() - "main \"$@\"\n".len() - 200),
+                (Some(Fault::CutScript), Some("sh")) => {
+                    bytes.truncate(bytes.len() - "main \"$@\"\n".len() - 200)
+                }
                 (Some(Fault::Cut), Some("gz")) => {
-                    return Reply::stream("application/gzip", move |out| out.send(&bytes[..1000]).and(Err(std::io::ErrorKind::Other.into())));
+                    return Reply::stream("application/gzip", move |out| {
+                        out.send(&bytes[..1000]).and(Err(std::io::ErrorKind::Other.into()))
+                    });
                 }
                 _ => {}
             }
@@ -35,7 +39,11 @@ fn a_piped_install_verifies_upgrades_in_place_and_uninstalls() {
     });
     let built = Path::new(env!("CARGO_BIN_EXE_crabtalk")).parent().unwrap();
     let mut release = std::process::Command::new(root().join(".ci/release"));
-    release.arg(server.url()).arg(&dist).env("CRABTALK_BIN_DIR", built).env("CRABTALK_GZIP_LEVEL", "1");
+    release
+        .arg(server.url())
+        .arg(&dist)
+        .env("CRABTALK_BIN_DIR", built)
+        .env("CRABTALK_GZIP_LEVEL", "1");
     Ran::from(release.output().unwrap()).ok();
 
     let install = |with: Option<Fault>, options: &str| {
@@ -49,7 +57,9 @@ fn a_piped_install_verifies_upgrades_in_place_and_uninstalls() {
     assert_eq!(installed(), 4);
 
     std::fs::write(bin.join("crabtalk"), "an older release").unwrap();
-    for (fault, cause) in [(Fault::Cut, "failed"), (Fault::Corrupt, "checksum"), (Fault::CutScript, "")] {
+    for (fault, cause) in
+        [(Fault::Cut, "failed"), (Fault::Corrupt, "checksum"), (Fault::CutScript, "")]
+    {
         assert_contains(install(Some(fault), "").failed(), cause);
         assert_eq!((installed(), &*home.read(bin.join("crabtalk"))), (4, "an older release"));
     }

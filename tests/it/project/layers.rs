@@ -4,7 +4,8 @@ use super::{files, root};
 
 /// The names of the top-level modules in every `crate::…` path of some source.
 fn imports(source: &str) -> Vec<&str> {
-    let word = |text: &'_ str| text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
+    let word =
+        |text: &'_ str| text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
     let mut found = Vec::new();
     for path in source.split("crate::").skip(1) {
         let mut depth = 0;
@@ -27,7 +28,8 @@ fn imports(source: &str) -> Vec<&str> {
 fn no_module_imports_from_its_own_row_or_above() {
     let page = std::fs::read_to_string(root().join("docs/architecture.md")).unwrap();
     let drawing = page.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    let rows: Vec<Vec<&str>> = drawing.lines().map(|row| row.split_whitespace().collect()).collect();
+    let rows: Vec<Vec<&str>> =
+        drawing.lines().map(|row| row.split_whitespace().collect()).collect();
     let row_of = |module: &str| rows.iter().position(|row| row.contains(&module));
     let mut wrong = Vec::new();
     for file in files(&root().join("src"), "rs") {
@@ -38,7 +40,9 @@ fn no_module_imports_from_its_own_row_or_above() {
         }
         let own = row_of(module).unwrap_or_else(|| panic!("{module} is not in the drawing"));
         let source = std::fs::read_to_string(&file).unwrap();
-        let upward = imports(&source).into_iter().filter(|&used| used != module && row_of(used).is_some_and(|row| row <= own));
+        let upward = imports(&source)
+            .into_iter()
+            .filter(|&used| used != module && row_of(used).is_some_and(|row| row <= own));
         wrong.extend(upward.map(|used| format!("{} imports {used}", relative.display())));
     }
     assert_eq!(wrong, [""; 0]);
@@ -47,5 +51,8 @@ fn no_module_imports_from_its_own_row_or_above() {
 #[test]
 fn imports_are_found_in_groups_too() {
     let source = "use crate::a::b; use crate::{c::{d, e}, f}; crate::g()";
-    assert_eq!(imports(source).into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>(), ["a", "c", "f", "g"]);
+    assert_eq!(
+        imports(source).into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>(),
+        ["a", "c", "f", "g"]
+    );
 }

@@ -15,19 +15,31 @@ use crate::support::{Answer, Client, Daemon, Home, Provider};
 const SENDERS: [&str; 3] = ["ann", "bob", "cy"];
 
 /// Sends requests until the daemon dies, giving each reply to `heard`.
-fn hammer(mut client: Client, mut request: impl FnMut() -> Request, mut heard: impl FnMut(&Response)) {
+fn hammer(
+    mut client: Client,
+    mut request: impl FnMut() -> Request,
+    mut heard: impl FnMut(&Response),
+) {
     loop {
         let payload = wire::ClientMessage { msg: Some(request()) }.encode_to_vec();
-        if client.0.write_all(&[&(payload.len() as u32).to_be_bytes()[..], &payload].concat()).is_err() {
+        if client
+            .0
+            .write_all(&[&(payload.len() as u32).to_be_bytes()[..], &payload].concat())
+            .is_err()
+        {
             return;
         }
         loop {
             let Some(response) = client.try_receive() else { return };
             heard(&response);
             match response {
-                Response::Stream(wire::StreamEvent { event: Some(Event::End(end)) }) => break assert_eq!(end.error, ""),
+                Response::Stream(wire::StreamEvent { event: Some(Event::End(end)) }) => {
+                    break assert_eq!(end.error, "");
+                }
                 Response::Stream(_) => {}
-                Response::Error(refusal) => break assert!(refusal.message.contains("nothing to compact"), "{refusal}"),
+                Response::Error(refusal) => {
+                    break assert!(refusal.message.contains("nothing to compact"), "{refusal}");
+                }
                 _ => break,
             }
         }
@@ -56,7 +68,11 @@ fn no_accepted_prompt_is_lost_and_every_file_opens() {
     let mut random = fastrand::Rng::with_seed(9);
     let first = Daemon::start(&home);
     first.say("the first session").ok();
-    let ticking = wire::CreateCronMsg { schedule: "* * * * * *".into(), prompt: "tick".into(), ..Default::default() };
+    let ticking = wire::CreateCronMsg {
+        schedule: "* * * * * *".into(),
+        prompt: "tick".into(),
+        ..Default::default()
+    };
     first.ask(Request::CreateCron(ticking)).unwrap();
     drop(first);
 
@@ -73,10 +89,18 @@ fn no_accepted_prompt_is_lost_and_every_file_opens() {
                         count.set(count.get() + 1);
                         // New conversations now and then, so that kills also land on titles and renames.
                         let new_chat = sender == "cy" && count.get() % 2 == 0;
-                        Request::Stream(wire::StreamMsg { content: content(), sender: Some(sender.into()), new_chat, ..template.clone() })
+                        Request::Stream(wire::StreamMsg {
+                            content: content(),
+                            sender: Some(sender.into()),
+                            new_chat,
+                            ..template.clone()
+                        })
                     };
                     hammer(client, request, |response| {
-                        if let Response::Stream(wire::StreamEvent { event: Some(Event::Start(_)) }) = response {
+                        if let Response::Stream(wire::StreamEvent {
+                            event: Some(Event::Start(_)),
+                        }) = response
+                        {
                             accepted.lock().unwrap().insert(content());
                         }
                     });
@@ -84,18 +108,34 @@ fn no_accepted_prompt_is_lost_and_every_file_opens() {
             }
             let (client, jobs) = (daemon.client(), &jobs);
             let mut chores = [
-                Request::SetActiveModel(wire::SetActiveModelMsg { model: format!("mock-{}", life % 2 + 1) }),
-                Request::CreateCron(wire::CreateCronMsg { schedule: "* * * * * *".into(), prompt: "once".into(), once: true, session: 1, ..Default::default() }),
+                Request::SetActiveModel(wire::SetActiveModelMsg {
+                    model: format!("mock-{}", life % 2 + 1),
+                }),
+                Request::CreateCron(wire::CreateCronMsg {
+                    schedule: "* * * * * *".into(),
+                    prompt: "once".into(),
+                    once: true,
+                    session: 1,
+                    ..Default::default()
+                }),
                 Request::Compact(wire::CompactMsg { session: 1 }),
             ]
             .into_iter()
-            .chain((0..).map(|n| Request::SetActiveModel(wire::SetActiveModelMsg { model: format!("mock-{}", n % 2 + 1) })));
+            .chain((0..).map(|n| {
+                Request::SetActiveModel(wire::SetActiveModelMsg {
+                    model: format!("mock-{}", n % 2 + 1),
+                })
+            }));
             scope.spawn(move || {
-                hammer(client, || chores.next().unwrap(), |response| {
-                    if let Response::CronInfo(_) = response {
-                        jobs.lock().unwrap().insert(life);
-                    }
-                });
+                hammer(
+                    client,
+                    || chores.next().unwrap(),
+                    |response| {
+                        if let Response::CronInfo(_) = response {
+                            jobs.lock().unwrap().insert(life);
+                        }
+                    },
+                );
             });
             std::thread::sleep(Duration::from_millis(random.u64(..700)));
             drop(daemon);
@@ -103,11 +143,15 @@ fn no_accepted_prompt_is_lost_and_every_file_opens() {
     }
 
     let daemon = Daemon::start(&home);
-    let Ok(Response::Stats(stats)) = daemon.ask(Request::GetStats(wire::GetStats {})) else { panic!() };
+    let Ok(Response::Stats(stats)) = daemon.ask(Request::GetStats(wire::GetStats {})) else {
+        panic!()
+    };
     assert_eq!(stats.warnings, [""; 0]);
     assert!(home.read("config.toml").contains("# mine"));
     daemon.ask(Request::DeleteCron(wire::DeleteCronMsg { id: 1 })).unwrap();
-    crate::support::wait_until("the one-shots", || home.run(&["cron", "list", "--json"]).json() == json!([]));
+    crate::support::wait_until("the one-shots", || {
+        home.run(&["cron", "list", "--json"]).json() == json!([])
+    });
     let listed = home.run(&["session", "list", "--json"]).json();
     for conversation in listed.as_array().unwrap() {
         let session = conversation["session"].as_u64();
@@ -116,14 +160,34 @@ fn no_accepted_prompt_is_lost_and_every_file_opens() {
     daemon.stop();
 
     let files = home.path("sessions").read_dir().unwrap().map(|file| file.unwrap().path());
-    let texts: Vec<_> = files.filter(|path| path.extension().is_some_and(|e| e == "jsonl")).map(|path| home.read(path)).collect();
-    let lines: Vec<Value> = texts.iter().flat_map(|text| text.lines()).map(|line| serde_json::from_str(line).unwrap()).collect();
-    let prompts: Vec<&str> = lines.iter().filter(|line| line["role"] == "user").map(|line| line["content"].as_str().unwrap()).collect();
-    let (accepted, stored) = (accepted.into_inner().unwrap(), BTreeSet::from_iter(prompts.iter().map(|p| p.to_string())));
+    let texts: Vec<_> = files
+        .filter(|path| path.extension().is_some_and(|e| e == "jsonl"))
+        .map(|path| home.read(path))
+        .collect();
+    let lines: Vec<Value> = texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let prompts: Vec<&str> = lines
+        .iter()
+        .filter(|line| line["role"] == "user")
+        .map(|line| line["content"].as_str().unwrap())
+        .collect();
+    let (accepted, stored) = (
+        accepted.into_inner().unwrap(),
+        BTreeSet::from_iter(prompts.iter().map(|p| p.to_string())),
+    );
     assert_eq!(accepted.difference(&stored).collect::<Vec<_>>(), [""; 0]);
-    assert!(prompts.iter().filter(|prompt| **prompt == "once").count() >= jobs.lock().unwrap().len());
+    assert!(
+        prompts.iter().filter(|prompt| **prompt == "once").count() >= jobs.lock().unwrap().len()
+    );
     assert_eq!(texts.len(), listed.as_array().unwrap().len());
     assert!(!accepted.is_empty());
     let compactions = lines.iter().filter(|line| line.get("compact").is_some()).count();
-    println!("{kills} kills: {} accepted prompts in {} files, {compactions} compactions, none lost", accepted.len(), texts.len());
+    println!(
+        "{kills} kills: {} accepted prompts in {} files, {compactions} compactions, none lost",
+        accepted.len(),
+        texts.len()
+    );
 }

@@ -9,6 +9,8 @@ use super::Provider;
 pub struct Home {
     dir: tempfile::TempDir,
     env: Vec<(String, String)>,
+    /// Keeps alive the provider that the config names.
+    _provider: Option<Provider>,
 }
 
 /// A command that has ended.
@@ -27,6 +29,7 @@ impl Home {
         let home = Self {
             dir: tempfile::Builder::new().prefix("crab").tempdir().unwrap(),
             env: Vec::new(),
+            _provider: None,
         };
         std::fs::create_dir_all(home.project()).unwrap();
         home
@@ -34,7 +37,8 @@ impl Home {
 
     /// A home whose active model `mock-1`, like `mock-2`, is served by `provider`. `more` is added to its config.
     pub fn with(provider: &Provider, more: &str) -> Self {
-        let home = Self::new();
+        let mut home = Self::new();
+        home._provider = Some(provider.clone());
         home.write("config.toml", format!("{}\n{more}", provider.config()));
         home
     }

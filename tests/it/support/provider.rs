@@ -1,8 +1,8 @@
 //! A scripted OpenAI-style provider that, like a real one, refuses an unpaired tool call or result.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
@@ -44,8 +44,9 @@ impl Answer {
     }
 }
 
+#[derive(Clone)]
 pub struct Provider {
-    pub server: Server,
+    pub server: Arc<Server>,
 }
 
 pub const TITLE: &str = "Mock Chat Title";
@@ -68,7 +69,7 @@ impl Provider {
             };
             stream(answer, request.body.len() / 4)
         });
-        Self { server }
+        Self { server: Arc::new(server) }
     }
 
     /// Gives these answers in order, and `ok` from then on.
