@@ -1,17 +1,30 @@
 //! Makes sure that there is a model to talk to: the one named, the active one, or a first one.
 
-use anyhow::{Result, bail};
+mod offers;
+
+use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::model::pull_with_progress;
 use super::{Context, daemon};
+use crate::config::presets::{self, Preset};
 use crate::config::{Config, edit};
 use crate::llm::local::{self, DEFAULT_MODEL, SMALL_MODEL};
+use crate::{terminal, tui};
+
+const LOCAL_MODELS: [(&str, &str); 2] =
+    [(DEFAULT_MODEL, "local, no key; 2.5 GB"), (SMALL_MODEL, "local, small and basic; 0.7 GB")];
 
 /// A model, and the provider's name and table if the config lacks them.
 struct Pick {
     model: String,
     provider: Option<(String, Value)>,
+}
+
+impl Pick {
+    fn ready(model: &str) -> Self {
+        Self { model: model.to_owned(), provider: None }
+    }
 }
 
 /// Gives the name that the daemon knows `model` by, if one was passed.
@@ -25,7 +38,7 @@ pub(super) async fn ensure_model(
         Ok(config) => config,
         // A daemon that is running keeps the last config that loaded.
         Err(error) if daemon::connect(context).await.is_ok() => {
-            eprintln!("warning: {}", crate::terminal::clean(&format!("{error:#}")));
+            eprintln!("warning: {}", terminal::clean(&format!("{error:#}")));
             return Ok(model.map(str::to_owned));
         }
         Err(error) => return Err(error),
@@ -44,24 +57,46 @@ pub(super) async fn ensure_model(
 }
 
 async fn find(context: &Context, config: &Config, name: &str) -> Result<Pick> {
-    let ready = |model: String| Ok(Pick { model, provider: None });
     if is_served(config, name) {
-        return ready(name.to_owned());
+        return Ok(Pick::ready(name));
     }
     let is_pulled =
         local::list(&context.home)?.iter().any(|model| model.name.eq_ignore_ascii_case(name));
     if is_pulled || local::is_model_name(name) {
-        return ready(pull_with_progress(context, name).await?.name);
+        return Ok(Pick::ready(&pull_with_progress(context, name).await?.name));
     }
     if config.active_model().is_some() {
         // The daemon may know providers that the file does not, and says so if it does not.
-        return ready(name.to_owned());
+        return Ok(Pick::ready(name));
     }
-    bail!("no provider lists the model {name}. {}", advice(config))
+    let family = |model: &str| model.split('-').next().map(str::to_owned);
+    let vendor = keyed_presets(context, config)
+        .find(|(preset, _)| family(preset.default_model) == family(name));
+    let Some((preset, _)) = vendor else {
+        bail!("no provider lists the model {name}. {}", advice(context, config))
+    };
+    let mut table = tui::presets::table(preset.name, &context.env);
+    table["models"] = json!([name]);
+    Ok(Pick { model: name.to_owned(), provider: Some((preset.name.to_owned(), table)) })
 }
 
-async fn first_run(_context: &Context, config: &Config) -> Result<Pick> {
-    bail!("no model is set up. {}", advice(config))
+async fn first_run(context: &Context, config: &Config) -> Result<Pick> {
+    ensure!(terminal::is_interactive(), "no model is set up. {}", advice(context, config));
+    terminal::restore_on_signal();
+    offers::choose(context, config)
+        .await?
+        .context("no model was chosen; run `crabtalk` to try again")
+}
+
+/// The vendors that are not configured yet but whose key is in the environment, each with its variable.
+fn keyed_presets(
+    context: &Context,
+    config: &Config,
+) -> impl Iterator<Item = (&'static Preset, &'static str)> {
+    let unused = presets::ALL.iter().filter(|preset| !config.providers.contains_key(preset.name));
+    unused.filter_map(|preset| {
+        Some((preset, preset.key_variable.filter(|variable| context.env.get(variable).is_some())?))
+    })
 }
 
 /// Whether the config has a provider for this name.
@@ -72,14 +107,19 @@ pub(super) fn is_served(config: &Config, name: &str) -> bool {
             .any(|provider| provider.models.iter().any(|model| model == name))
 }
 
-fn advice(config: &Config) -> String {
-    let mut flags: Vec<_> = (config.enabled_providers())
-        .filter_map(|provider| {
-            Some((provider.models.first()?.clone(), format!("from the provider {}", provider.name)))
-        })
+fn advice(context: &Context, config: &Config) -> String {
+    let listed = config.enabled_providers().filter_map(|provider| {
+        Some((provider.models.first()?.as_str(), format!("from your provider {}", provider.name)))
+    });
+    let keyed = keyed_presets(context, config).filter(|(preset, _)| {
+        !preset.default_model.is_empty() && !local::is_model_name(preset.default_model)
+    });
+    let keyed = keyed
+        .map(|(preset, variable)| (preset.default_model, format!("with the key in ${variable}")));
+    let flags: Vec<_> = listed
+        .chain(keyed)
+        .chain(LOCAL_MODELS.map(|(model, about)| (model, about.to_owned())))
         .collect();
-    flags.push((DEFAULT_MODEL.to_owned(), "runs on this machine; a 2.5 GB download".to_owned()));
-    flags.push((SMALL_MODEL.to_owned(), "small and basic; a 0.7 GB download".to_owned()));
     let widest = flags.iter().map(|(model, _)| model.len()).max().unwrap_or(0);
     let lines: String = flags
         .iter()

@@ -1,0 +1,119 @@
+//! `crabtalk doctor`: checks the whole set-up, and says how to mend what is wrong.
+
+mod checks;
+#[cfg(unix)]
+mod modes;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ratatui::text::{Line, Span};
+use serde::Serialize;
+
+use super::{Context, table};
+use crate::terminal::{Output, hang, one_line, pad, theme};
+
+const EXAMPLES: &str = "\
+Examples:
+  crabtalk doctor
+  crabtalk doctor --offline
+  crabtalk doctor --json | jq '.[] | select(.level == \"fault\")'
+
+The exit code is 1 if there is a fault. Warnings alone leave it 0.";
+
+const AREA_COLUMNS: usize = 11;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Do not contact providers or start MCP servers
+    #[arg(long)]
+    offline: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    Fault,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    message: String,
+    /// Every warning and fault has one.
+    fix: Option<String>,
+}
+
+impl Finding {
+    fn ok(message: impl Into<String>) -> Self {
+        Self { level: Level::Ok, message: message.into(), fix: None }
+    }
+
+    fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { level: Level::Warning, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    fn fault(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { level: Level::Fault, ..Self::warning(message, fix) }
+    }
+}
+
+#[derive(Serialize)]
+struct Row {
+    area: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    let areas = checks::all(context, args.offline).await;
+    let rows = areas.into_iter().flat_map(|(area, findings)| {
+        findings.into_iter().map(move |finding| Row { area, finding })
+    });
+    let rows: Vec<_> = rows.collect();
+    if args.json {
+        table::print_json(&rows)?;
+    } else {
+        Output::Stdout.print(&report(&rows, Output::Stdout.columns()))?;
+    }
+    Ok(if count(&rows, Level::Fault) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn count(rows: &[Row], level: Level) -> usize {
+    rows.iter().filter(|row| row.finding.level == level).count()
+}
+
+fn report(rows: &[Row], columns: usize) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for Row { area, finding } in rows {
+        let (mark, style) = match finding.level {
+            Level::Ok => ('✓', theme::GOOD),
+            Level::Warning => ('!', theme::WARNING),
+            Level::Fault => ('✗', theme::BAD),
+        };
+        let label = Span::styled(format!("{mark} {}", pad(area, AREA_COLUMNS)), style);
+        lines.extend(hang(label, &one_line(&finding.message), theme::PLAIN, columns));
+        if let Some(fix) = &finding.fix {
+            let label = Span::styled(format!("  {}fix: ", pad("", AREA_COLUMNS)), theme::FAINT);
+            lines.extend(hang(label, &one_line(fix), theme::ACCENT, columns));
+        }
+    }
+    let counted = |level, noun: &str| match count(rows, level) {
+        0 => format!("no {noun}s"),
+        1 => format!("1 {noun}"),
+        many => format!("{many} {noun}s"),
+    };
+    let summary = format!(
+        "Found {} and {}.",
+        counted(Level::Fault, "fault"),
+        counted(Level::Warning, "warning")
+    );
+    lines.extend([Line::default(), Line::styled(summary, theme::STRONG)]);
+    lines
+}

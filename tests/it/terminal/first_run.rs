@@ -1,0 +1,93 @@
+//! From an empty home to a first answer.
+
+use super::tmux::Terminal;
+use crate::support::{Home, Provider, assert_contains};
+
+#[test]
+fn without_a_terminal_it_says_which_flag_to_pass() {
+    let home = Home::new();
+    for args in [&["run", "hi"][..], &[]] {
+        assert_contains(home.run(args).failed(), "--model HuggingFaceTB/SmolLM2-360M-Instruct");
+    }
+}
+
+#[test]
+fn a_key_in_the_environment_is_offered_and_referred_to_rather_than_copied() {
+    let provider = Provider::echo();
+    let home = Home::new()
+        .env("DEEPSEEK_API_KEY", "sk-from-env")
+        .env("DEEPSEEK_BASE_URL", provider.server.url() + "/v1");
+    let terminal = Terminal::open(&home, &[]);
+    assert_contains(terminal.wait_for("› 1. deepseek"), "with the key in $DEEPSEEK_API_KEY");
+    terminal.press("Enter");
+    terminal.wait_for("2. mock-2");
+    terminal.press("Down Enter");
+    terminal.wait_for_prompt();
+    assert_contains(terminal.chat("hello"), "mock-2 · ");
+    assert_eq!(
+        provider.server.requests().last().unwrap().header("authorization"),
+        "Bearer sk-from-env"
+    );
+    assert_contains(home.read("config.toml"), r#"api_key = "${DEEPSEEK_API_KEY}""#);
+}
+
+#[test]
+fn naming_a_vendors_model_uses_its_key_from_the_environment() {
+    let provider = Provider::echo();
+    let home = Home::new()
+        .env("DEEPSEEK_API_KEY", "sk-from-env")
+        .env("DEEPSEEK_BASE_URL", provider.server.url() + "/v1");
+    assert_eq!(home.run(&["run", "--model", "deepseek-chat", "hi"]).ok(), "You said: hi\n");
+    assert_eq!(home.run(&["run", "again"]).ok(), "You said: again\n");
+}
+
+#[test]
+fn a_running_ollama_is_offered() {
+    let provider = Provider::echo();
+    let home = Home::new().env("OLLAMA_HOST", provider.server.address.to_string());
+    let terminal = Terminal::open(&home, &[]);
+    assert_contains(terminal.wait_for("› 1. Ollama"), "running, with mock-1 and 1 more");
+    terminal.press("Enter");
+    terminal.wait_for("› 1. mock-1");
+    terminal.press("Enter");
+    terminal.wait_for_prompt();
+    terminal.chat("hello");
+}
+
+#[test]
+fn another_provider_is_set_up_without_showing_its_key() {
+    let provider = Provider::echo();
+    let home = Home::new();
+    let terminal = Terminal::open(&home, &[]);
+    terminal.wait_for("Another provider");
+    terminal.press("End Enter");
+    terminal.wait_for("Which provider?");
+    terminal.press("End Enter");
+    terminal.wait_for("Base URL");
+    terminal.enter(&(provider.server.url() + "/v1"));
+    terminal.wait_for("API key");
+    terminal.paste("sk-typed\n");
+    assert!(!terminal.wait_for("••••••••").contains("sk-typed"));
+    terminal.press("Enter");
+    terminal.wait_for("› 1. mock-1");
+    terminal.press("Enter");
+    terminal.wait_for_prompt();
+    terminal.chat("hello");
+    assert_eq!(
+        provider.server.requests().last().unwrap().header("authorization"),
+        "Bearer sk-typed"
+    );
+}
+
+#[cfg(feature = "local")]
+#[test]
+fn the_small_model_is_offered_when_the_default_cannot_be_had() {
+    let home = Home::new();
+    let terminal = Terminal::open(&home, &[]);
+    terminal.wait_for("› 1. Qwen/Qwen3-4B-GGUF:Q4_K_M");
+    terminal.press("Enter");
+    terminal.wait_for("› 2. HuggingFaceTB/SmolLM2-360M-Instruct");
+    terminal.press("C-c");
+    terminal.expect_exit(1);
+    assert!(!home.path("config.toml").exists());
+}
