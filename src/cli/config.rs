@@ -1,4 +1,4 @@
-//! `crabtalk config`: opens the config screen.
+//! `crabtalk config`: opens the config screen, or checks the files.
 
 use std::process::ExitCode;
 
@@ -18,32 +18,47 @@ Keys:
 
 Examples:
   crabtalk config
-  $EDITOR \"$(crabtalk config --path)\" && crabtalk --reload";
+  $EDITOR \"$(crabtalk config path)\" && crabtalk config check && crabtalk --reload";
 
 #[derive(clap::Args)]
 #[command(after_help = KEYS)]
 pub struct Args {
-    /// Print the path of config.toml instead
-    #[arg(long)]
-    path: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Load the config files and report errors and warnings; nothing is started or contacted
+    Check,
+    /// Print the path of config.toml
+    Path,
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    let path = context.home.config();
-    if args.path {
-        Output::Stdout.write(&format!("{}\n", path.display()))?;
-        return Ok(ExitCode::SUCCESS);
+    match args.command {
+        None => screen(context).await?,
+        Some(Command::Path) => Output::Stdout.write(&format!("{}\n", context.home.config().display()))?,
+        Some(Command::Check) => {
+            for warning in context.config()?.warnings {
+                eprintln!("warning: {}", terminal::clean(&warning));
+            }
+            Output::Stdout.write("The config loads.\n")?;
+        }
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn screen(context: &Context) -> Result<()> {
     ensure!(
         terminal::is_interactive() && Output::Stdout.is_terminal(),
         "the config screen needs a terminal; edit {} instead, then run `crabtalk --reload`",
-        path.display()
+        context.home.config().display()
     );
     context.home.prepare()?;
     let reload = async || match daemon::connect(context).await {
         Ok(mut client) => client.request(Request::Reload(wire::ReloadMsg {})).await.map(|_| true),
         Err(_) => Ok(false),
     };
-    tui::run(&context.home, &context.env, reload).await?;
-    Ok(ExitCode::SUCCESS)
+    tui::run(&context.home, &context.env, reload).await
 }

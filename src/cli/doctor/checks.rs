@@ -32,7 +32,7 @@ pub async fn all(context: &Context, offline: bool) -> Vec<(&'static str, Finding
     areas.extend([
         ("memory", memory(context).await),
         ("daemon", running(context, config).await),
-        ("sandbox", confinement()),
+        ("sandbox", confinement().await),
     ]);
     #[cfg(unix)]
     areas.push(("files", super::modes::check(&context.home, config)));
@@ -306,8 +306,8 @@ async fn running(context: &Context, config: Option<&Config>) -> Findings {
     or_ok(findings, format!("running as process {}", stats.pid))
 }
 
-fn confinement() -> Findings {
-    let status = sandbox::status();
+async fn confinement() -> Findings {
+ let Ok(status) = tokio::task::spawn_blocking(sandbox::status).await else { return Vec::new() };
     vec![match status.backend() {
         Some(_) => Finding::ok(status.to_string()),
         None => Finding::warning(
