@@ -38,7 +38,9 @@ enum Command {
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     match args.command {
         None => screen(context).await?,
-        Some(Command::Path) => Output::Stdout.write(&format!("{}\n", context.home.config().display()))?,
+        Some(Command::Path) => {
+            Output::Stdout.write(&format!("{}\n", context.home.config().display()))?
+        }
         Some(Command::Check) => {
             for warning in context.config()?.warnings {
                 eprintln!("warning: {}", terminal::clean(&warning));

@@ -7,6 +7,7 @@ use super::editor::Suggestion;
 use super::turn::Signals;
 use super::{Flow, Repl, browser, look};
 use crate::expect;
+use crate::paths::slug;
 use crate::protocol::{Request, wire};
 use crate::terminal::{self, Choice, Live, Output, hang, one_line, pad, prompt, theme, width};
 
@@ -97,7 +98,7 @@ impl Repl<'_> {
         let mut client = self.link.connect().await?;
         let skills =
             expect!(client, Request::ListSkills(wire::ListSkillsMsg {}) => SkillList)?.skills;
-        if skills.iter().any(|skill| skill.name.eq_ignore_ascii_case(name)) {
+        if skills.iter().any(|skill| slug(&skill.name) == slug(name)) {
             return Ok(());
         }
         let known = COMMANDS

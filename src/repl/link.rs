@@ -81,11 +81,13 @@ impl Link<'_> {
         Ok(models)
     }
 
+    /// The skills that can be run, named as they are typed.
     pub(super) async fn skills(&self) -> Result<Vec<wire::SkillInfo>> {
         let mut client = self.connect().await?;
         let mut skills =
             expect!(client, Request::ListSkills(wire::ListSkillsMsg {}) => SkillList)?.skills;
         skills.retain(|skill| skill.enabled && skill.problem.is_empty());
+        skills.iter_mut().for_each(|skill| skill.name = skill.name.replace(' ', "-"));
         Ok(skills)
     }
 

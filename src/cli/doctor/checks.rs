@@ -307,7 +307,7 @@ async fn running(context: &Context, config: Option<&Config>) -> Findings {
 }
 
 async fn confinement() -> Findings {
- let Ok(status) = tokio::task::spawn_blocking(sandbox::status).await else { return Vec::new() };
+    let Ok(status) = tokio::task::spawn_blocking(sandbox::status).await else { return Vec::new() };
     vec![match status.backend() {
         Some(_) => Finding::ok(status.to_string()),
         None => Finding::warning(

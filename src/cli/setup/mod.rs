@@ -93,7 +93,9 @@ fn keyed_presets(
     context: &Context,
     config: &Config,
 ) -> impl Iterator<Item = (&'static Preset, &'static str)> {
-    let unused = presets::ALL.iter().filter(|preset| !config.providers.contains_key(preset.name));
+    let unused = presets::ALL.iter().filter(|preset| {
+        !preset.base_url.is_empty() && !config.providers.contains_key(preset.name)
+    });
     unused.filter_map(|preset| {
         Some((preset, preset.key_variable.filter(|variable| context.env.get(variable).is_some())?))
     })

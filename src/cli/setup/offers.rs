@@ -13,7 +13,7 @@ use crate::cli::Context;
 use crate::cli::model::pull_with_progress;
 use crate::config::{Config, ProviderKind, edit, presets};
 use crate::llm::local::{self, DEFAULT_MODEL, SMALL_MODEL};
-use crate::terminal::{Choice, Field, Output, clean, hang, prompt, theme};
+use crate::terminal::{Choice, Field, Live, Output, clean, hang, prompt, theme};
 use crate::tui;
 
 const OLLAMA: &str = "ollama";
@@ -166,7 +166,11 @@ async fn another(context: &Context) -> Result<Option<Pick>> {
 /// Tries a provider and lets the user choose among its models, or name one if it will not list them.
 async fn connect(context: &Context, name: &str, mut table: Value) -> Result<Option<Pick>> {
     let usual = table["models"][0].as_str().unwrap_or_default().to_owned();
-    let model = match models_of(context, name, &table).await {
+    let mut progress = Live::new(Output::Stderr);
+    progress.draw(&[], &[Line::styled(format!("  Contacting {name}…"), theme::FAINT)])?;
+    let listed = models_of(context, name, &table).await;
+    drop(progress);
+    let model = match listed {
         Ok(mut models) if !models.is_empty() => {
             models.sort_by_key(|model| *model != usual);
             let choices = models
@@ -177,10 +181,12 @@ async fn connect(context: &Context, name: &str, mut table: Value) -> Result<Opti
                 .and_then(|index| models.into_iter().nth(index))
         }
         outcome => {
-            warn(&outcome.map_or_else(
-                |error| format!("Cannot list its models: {error:#}"),
-                |_| "It lists no models.".to_owned(),
-            ))?;
+            warn(
+                &outcome.map_or_else(
+                    |error| format!("{error:#}"),
+                    |_| "It lists no models.".to_owned(),
+                ),
+            )?;
             prompt::input("Name a model to use it anyway, or press esc", Field::new(&usual))?
         }
     };
