@@ -9,7 +9,8 @@ use ratatui::widgets::{Block, BorderType, Clear, List, ListState, Padding, Parag
 use super::draft::Tab;
 use super::form::{self, Format, Setting};
 use super::state::{Dialog, Purpose, Row, State, Test};
-use crate::terminal::{Field, clip, hang, one_line, pad, theme, truncate, width};
+use crate::config::Provider;
+use crate::terminal::{Field, clean, clip, hang, one_line, pad, theme, truncate, width};
 
 const LABEL_COLUMNS: usize = 14;
 const DIALOG_COLUMNS: u16 = 68;
@@ -163,10 +164,11 @@ fn fields(state: &State, name: &str, columns: usize) -> Vec<Line<'static>> {
         .draft
         .provider(name, &state.env)
         .ok()
-        .and_then(|provider| serde_json::to_value(provider.masked()).ok());
+        .map(|provider| Provider { kind: Some(provider.kind()), ..provider.masked() })
+        .and_then(|provider| serde_json::to_value(provider).ok());
     let line = |(index, setting): (usize, &Setting)| {
         let current = state.setting == Some(index);
-        let label = crate::terminal::clean(&setting.label);
+        let label = clean(&setting.label);
         let label = Span::styled(
             pad(&label, labels - 1) + " ",
             if current { theme::SELECTED } else { theme::PLAIN },
@@ -229,28 +231,26 @@ fn remarks(state: &State, name: &str, columns: usize) -> Vec<Line<'static>> {
 fn keys(state: &State) -> Line<'static> {
     let keys = match (&state.dialog, state.tab, state.setting) {
         (Some(Dialog::Unsaved), ..) => "",
-        (Some(Dialog::Choose { .. }), ..) => "↑↓ move,enter choose,esc back",
-        (Some(Dialog::Input { .. }), ..) => "enter confirm,^U empty it,esc back",
-        (None, Tab::Providers, Some(_)) => {
-            "enter edit,d clear,m model,t test,esc back,^S save,q quit"
-        }
-        (None, Tab::Mcps, Some(_)) => "enter edit,d clear,esc back,^S save,q quit",
+        (Some(Dialog::Choose { .. }), ..) => "↑↓ move,↵ choose,esc back",
+        (Some(Dialog::Input { .. }), ..) => "↵ confirm,^U empty it,esc back",
+        (None, Tab::Providers, Some(_)) => "↵ edit,d clear,m model,t test,esc back,^S save,q quit",
+        (None, Tab::Mcps, Some(_)) => "↵ edit,d clear,esc back,^S save,q quit",
         (None, Tab::Providers, None) => {
-            "tab MCPs,enter edit,n new,m model,a active,t test,d delete,^S save,q quit"
+            "tab MCPs,↵ edit,n new,m model,a active,t test,d delete,^S save,q quit"
         }
-        (None, Tab::Mcps, None) => "tab providers,enter edit,n new,d delete,^S save,q quit",
+        (None, Tab::Mcps, None) => "tab providers,↵ edit,n new,d delete,^S save,q quit",
     };
-    legend(keys, " ")
+    legend(keys)
 }
 
 /// `key meaning,key meaning` with the keys picked out.
-fn legend(keys: &'static str, gap: &'static str) -> Line<'static> {
+fn legend(keys: &'static str) -> Line<'static> {
     let pairs = keys.split(',').filter_map(|pair| pair.split_once(' '));
     pairs
         .flat_map(|(key, meaning)| {
             [
-                Span::styled(format!("{gap}{key} "), theme::ACCENT),
-                Span::styled(meaning, theme::FAINT),
+                Span::styled(format!(" {key} "), theme::ACCENT),
+                Span::styled(format!("{meaning} "), theme::FAINT),
             ]
         })
         .collect()
@@ -263,7 +263,7 @@ fn dialog(state: &State, dialog: &Dialog, frame: &mut Frame, area: Rect) {
     let (title, lines) = match dialog {
         Dialog::Unsaved => (
             "Unsaved changes".to_owned(),
-            vec![legend("s save and quit,q quit without saving,esc keep editing", "  ")],
+            vec![legend("s save and quit,q quit without saving,esc keep editing")],
         ),
         Dialog::Choose { purpose, menu, .. } => (title(state, purpose), menu.lines(columns, rows)),
         Dialog::Input { purpose, field, error, suggestion } => {
