@@ -51,8 +51,10 @@ function field(name, raw, required, description, depth = 0) {
 function fields(raw, depth = 0) {
   const outer = resolve(raw);
   const schema = outer.items ? resolve(outer.items) : outer;
-  return Object.entries(schema.properties ?? {}).map(([name, property]) =>
-    field(name, property, schema.required?.includes(name), null, depth));
+  const isRequired = (name) => schema.required?.includes(name) ?? false;
+  return Object.entries(schema.properties ?? {})
+    .sort(([one], [other]) => isRequired(other) - isRequired(one))
+    .map(([name, property]) => field(name, property, isRequired(name), null, depth));
 }
 
 function example(raw) {
@@ -170,7 +172,8 @@ function describe(operation) {
     tryOut(operation));
 }
 
-const operations = Object.entries(spec.paths).flatMap(([path, item]) =>
+const paths = Object.entries(spec.paths).sort(([one], [other]) => other.startsWith("/v1") - one.startsWith("/v1"));
+const operations = paths.flatMap(([path, item]) =>
   ["get", "post", "put", "patch", "delete"].filter((method) => item[method]).map((method) =>
     ({ ...item[method], method, path, id: method + path.replace(/\W+/g, "-"), tag: item[method].tags?.[0] ?? "Other" })));
 const tags = new Set([...(spec.tags ?? []).map((tag) => tag.name), ...operations.map((operation) => operation.tag)]);

@@ -12,7 +12,9 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -89,12 +91,24 @@ def wrk(server: Server, load: Load, seconds: int) -> Figures:
     return Figures(cpu * 1e6 / requests, requests * 1e6 / micros, p50 / 1e3, p99 / 1e3, peak)
 
 
-def measure(server: Server, load: Load, seconds: int) -> Figures:
-    """Checks that the reply is whole, which also warms the server, and then loads it."""
+def checked_call(server: Server, load: Load) -> float:
+    """Makes one request, checks that its reply is whole, and returns the milliseconds it took."""
+    began = time.monotonic()
     reply = call(server.url(load.model), load.body())
     if reply.count(" word") != (200 if load.stream else 1):
-        sys.exit(f"{load.title}: a wrong reply from port {server.port}:\n{reply[:1000]}")
-    return wrk(server, load, seconds)
+        sys.exit(f"{load.title}: a wrong reply from port {server.port}:\n{reply[-1000:]}")
+    return (time.monotonic() - began) * 1e3
+
+
+def batch(server: Server, load: Load, seconds: int) -> Figures:
+    """For a slow proxy, which wrk would stop with much work begun and not yet counted."""
+    requests = CONNECTIONS * seconds * (1 if load.stream else 4)
+    before, began = server.cpu_seconds(), time.monotonic()
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        waits = sorted(pool.map(lambda _: checked_call(server, load), range(requests)))
+    cpu, rate = server.cpu_seconds() - before, requests / (time.monotonic() - began)
+    p50, p99 = waits[requests // 2], waits[requests * 99 // 100]
+    return Figures(cpu * 1e6 / requests, rate, p50, p99, server.kilobytes("VmHWM") / 1024)
 
 
 @dataclass
@@ -109,14 +123,14 @@ class Bench:
         self, loads: list[Load], rivals: dict[str, Running]
     ) -> dict[tuple[str, Load], Figures]:
         """Runs one proxy at a time, so that each has the machine to itself, and prints a table."""
-        direct = {load: measure(self.provider, load, self.seconds) for load in loads}
+        direct = {load: wrk(self.provider, load, self.seconds) for load in loads}
         figures = {}
         for name, running in rivals.items():
-            # Requests that are under way at the end cost CPU but go uncounted, so slow runs long.
-            seconds = self.seconds * (8 if name == "LiteLLM" else 1)
+            measure = batch if name == "LiteLLM" else wrk
             with running as server:
                 for load in loads:
-                    figures[name, load] = measure(server, load, seconds)
+                    checked_call(server, load)
+                    figures[name, load] = measure(server, load, self.seconds)
         print("| Load | Proxy | CPU µs | Requests/s | Added p50 ms | Added p99 ms | Peak MB |")
         print("| --- | --- | --: | --: | --: | --: | --: |")
         for load in loads:

@@ -51,18 +51,22 @@ def claude_message(content: list[object], stop: str | None) -> dict[str, object]
 
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": EVENTS, "total_tokens": 10 + EVENTS}
-WORD = openai_event([{"delta": {"content": " word"}, "finish_reason": None}])
+# They differ, because LiteLLM takes a run of equal events for a model that is stuck.
+TEXTS = [f" word{n}" for n in range(EVENTS)]
+WORDS = [openai_event([{"delta": {"content": text}, "finish_reason": None}]) for text in TEXTS]
 ENDING = [
     openai_event([{"delta": {}, "finish_reason": "stop"}]),
     openai_event([], usage=USAGE),
     b"data: [DONE]\n\n",
 ]
-OPENAI_STREAM = [WORD] * EVENTS + ENDING
+OPENAI_STREAM = WORDS + ENDING
 CLAUDE_STREAM = [
     claude_event("message_start", message=claude_message([], None)),
     claude_event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-    *[claude_event("content_block_delta", index=0, delta={"type": "text_delta", "text": " word"})]
-    * EVENTS,
+    *(
+        claude_event("content_block_delta", index=0, delta={"type": "text_delta", "text": text})
+        for text in TEXTS
+    ),
     claude_event("content_block_stop", index=0),
     claude_event("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 200}),
     claude_event("message_stop"),
@@ -102,10 +106,10 @@ class Provider(asyncio.Protocol):
         if name in REPLIES:
             self.transport.write(REPLIES[name])
         elif name == b"slow":
-            self.transport.write(STREAM_HEAD + chunk(WORD))
+            self.transport.write(STREAM_HEAD + chunk(WORDS[0]))
             held.append(self.transport)
         else:
-            data = chunk(WORD) if name == b"tick" else chunk(b"".join(ENDING)) + STREAM_END
+            data = chunk(WORDS[0]) if name == b"tick" else chunk(b"".join(ENDING)) + STREAM_END
             for transport in held:
                 transport.write(data)
             self.transport.write(plain(len(held)))
