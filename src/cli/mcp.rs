@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::path::Path;
 use std::process::{Command as Program, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -10,9 +11,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::memory::say;
-use super::skill::set_disabled;
-use super::{Context, daemon, table};
+use super::table::{self, say};
+use super::{Context, daemon};
 use crate::config::{Config, McpServer, Source, check_name, edit};
 use crate::mcp::{self, Login, State};
 use crate::protocol::{Request, Response};
@@ -61,6 +61,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Add {
+    /// Its tools will be named NAME__TOOL
     name: String,
     /// A URL, or a command and its arguments
     #[arg(required_unless_present = "url", conflicts_with = "url")]
@@ -78,7 +79,7 @@ struct Add {
     #[arg(long)]
     auth: bool,
     /// Seconds for one tool call [default: 120]
-    #[arg(long)]
+    #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
     /// Leave it down when it fails
     #[arg(long)]
@@ -244,7 +245,12 @@ impl Add {
                     "--header and --auth are for a server with a URL"
                 );
                 let env = pairs(&self.env, '=').context("--env takes NAME=VALUE")?;
-                json!({"command": command, "args": (!args.is_empty()).then_some(args), "env": env})
+                // `node server.js` means the file here, not one in the daemon's folder.
+                let is_here =
+                    |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
+                let cwd = words.iter().any(is_here).then(std::env::current_dir).transpose()?;
+                let args = (!args.is_empty()).then_some(args);
+                json!({"command": command, "args": args, "env": env, "cwd": cwd.as_deref().and_then(Path::to_str)})
             }
             _ => bail!("give either a URL alone, or a command and its arguments"),
         };
@@ -283,7 +289,7 @@ fn remove(context: &Context, server: &McpServer) -> Result<String> {
     }
     edit::config(home, env, |file| edit::patch(file, &["mcps", name], &Value::Null))?;
     edit::manifest(home, env, |file| edit::patch(file, &["mcps", name], &Value::Null))?;
-    set_disabled(context, "mcps", name, false)?;
+    edit::set_enabled(home, env, "mcps", name, true)?;
     mcp::log_out(home, name)?;
     Ok(format!("Removed {name}."))
 }
@@ -293,7 +299,7 @@ fn switch(context: &Context, config: &Config, name: &str, enabled: bool) -> Resu
     {
         find(config, name)?;
     }
-    set_disabled(context, "mcps", name, !enabled)?;
+    edit::set_enabled(&context.home, &context.env, "mcps", name, enabled)?;
     Ok(format!("{} {name}.", if enabled { "Enabled" } else { "Disabled" }))
 }
 

@@ -1,11 +1,12 @@
 //! `crabtalk memory`. It works on the files, which a running daemon sees at its next turn.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Read};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{Context, table};
+use super::Context;
+use super::table::{self, say};
 use crate::memory::{Entry, Memory};
 use crate::search::excerpt;
 use crate::{paths, terminal};
@@ -109,9 +110,4 @@ fn piped() -> Result<String> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
     paths::decode_text(&bytes).context("cannot read standard input")
-}
-
-/// Prints a line that holds the user's or a model's text.
-pub(super) fn say(text: &str) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", terminal::clean(text))?)
 }

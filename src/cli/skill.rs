@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::memory::say;
-use super::{Context, daemon, table};
+use super::table::{self, say};
+use super::{Context, daemon};
 use crate::config::{Config, check_name, edit};
 use crate::search::excerpt;
-use crate::skills::{Listed, Skills};
+use crate::skills::{Listed, Skills, command_form};
 use crate::{frontmatter, paths};
 
 const DESCRIPTION_BYTES: usize = 80;
@@ -112,34 +112,22 @@ fn create(context: &Context, name: &str, description: &str) -> Result<()> {
 async fn switch(context: &Context, config: &Config, name: &str, enabled: bool) -> Result<()> {
     let skills = Skills::new(&context.home).list(config).await;
     let skill = skills.iter().find(|skill| skill.is_covered_by(name));
-    let same =
-        |entry: &&String| crate::skills::command_form(entry) == crate::skills::command_form(name);
+    let same = |entry: &&String| command_form(entry) == command_form(name);
     let listed: Vec<&String> = config.disabled.skills.iter().filter(same).collect();
     ensure!(skill.is_some() || !listed.is_empty(), unknown(name));
+    let set =
+        |entry: &str| edit::set_enabled(&context.home, &context.env, "skills", entry, enabled);
     if enabled {
         ensure!(
             !listed.is_empty() || skill.is_some_and(|skill| skill.enabled),
             "`{name}` is disabled with its whole package; enable the package"
         );
-        listed.into_iter().try_for_each(|entry| set_disabled(context, "skills", entry, false))?;
+        listed.into_iter().try_for_each(|entry| set(entry))?;
     } else if listed.is_empty() {
-        set_disabled(context, "skills", name, true)?;
+        set(name)?;
     }
     daemon::reload_if_running(context).await?;
     say(&format!("{} {name}.", if enabled { "Enabled" } else { "Disabled" }))
-}
-
-/// Adds a name to a `[disabled]` list, or takes it out of both files that can hold one.
-pub(super) fn set_disabled(
-    context: &Context,
-    list: &str,
-    name: &str,
-    disabled: bool,
-) -> Result<()> {
-    let Context { home, env, .. } = context;
-    let keys = ["disabled", list];
-    edit::config(home, env, |file| edit::set_listed(file, &keys, name, disabled))?;
-    edit::manifest(home, env, |file| edit::set_listed(file, &keys, name, false))
 }
 
 fn unknown(name: &str) -> String {

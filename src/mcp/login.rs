@@ -31,7 +31,7 @@ impl Login {
         let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
         let redirect = format!("http://{}/callback", listener.local_addr()?);
 
-        super::remote::install_tls();
+        crate::http::install_crypto();
         let mut manager = AuthorizationManager::new_allowing_private_addresses(url.clone()).await?;
         let found =
             manager.resolve_metadata().await.context("cannot find its authorization server")?;

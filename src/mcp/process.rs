@@ -28,7 +28,7 @@ use crate::search::excerpt;
 const LINE_BYTES: usize = 64 << 20;
 const LOG_LINE_BYTES: usize = 1_000;
 /// How many of the last lines on standard error explain a failure.
-const LAST_WORDS: usize = 12;
+const LAST_WORDS: usize = 40;
 /// How long a server gets to leave by itself once its input is closed.
 const AFTER_EOF: Duration = Duration::from_millis(300);
 const AFTER_TERM: Duration = Duration::from_secs(2);
@@ -95,8 +95,9 @@ impl Process {
             _ => what,
         };
         let lines = self.last_words.lock();
-        let telling =
-            lines.iter().rfind(|line| line.to_lowercase().contains("error")).or(lines.back());
+        let is_complaint =
+            |line: &&String| line.to_lowercase().contains("error") && !line.starts_with("at ");
+        let telling = lines.iter().rfind(is_complaint).or(lines.back());
         telling.map_or(what.clone(), |line| format!("{what}; it wrote: {}", excerpt(line, 300)))
     }
 

@@ -29,18 +29,13 @@ pub async fn transport(
 ) -> Result<StreamableHttpClientTransport<AuthClient<reqwest::Client>>, Failure> {
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers(settings)?);
-    install_tls();
+    crate::http::install_crypto();
     let address = url.clone();
     // Building a client reads the system's certificates.
     let client =
         tokio::task::spawn_blocking(move || client(&address)).await.context("no HTTP client")??;
     let manager = oauth::resume(home, settings, &url, &client).await?;
     Ok(StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config))
-}
-
-/// reqwest takes its cryptography from the process's default, and panics without one.
-pub fn install_tls() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 fn headers(settings: &McpServer) -> Result<HashMap<HeaderName, HeaderValue>> {

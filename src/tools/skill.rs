@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Action, Call, Context, Effect, Grants, Job, Output, Tool, define};
 use crate::chat;
 use crate::search::excerpt;
-use crate::skills::{Library, Listed, Skills};
+use crate::skills::{Library, Listed, Skills, command_form};
 
 const RESULTS: usize = 10;
 const DESCRIPTION_BYTES: usize = 300;
@@ -69,7 +69,7 @@ impl Tool for SkillTool {
 impl Request {
     /// In the one spelling that permission rules see.
     fn name(&self) -> String {
-        crate::skills::command_form(self.name.trim().trim_start_matches('/'))
+        command_form(self.name.trim().trim_start_matches('/'))
     }
 
     fn answer(&self, library: &Library, grants: &Grants) -> Result<String> {
