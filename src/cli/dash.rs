@@ -1,12 +1,71 @@
-//! `crabtalk dash`.
+//! `crabtalk dash`: opens the dashboard, signed in.
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 
-#[derive(clap::Args, Default)]
-pub struct Args {}
+use super::ctl::client::AdminClient;
+use super::{Context, serve};
+use crate::config::{Env, Secret};
+use crate::gateway::admin::{locate, token};
 
-pub(super) async fn run(_context: &super::Context, _args: Args) -> Result<ExitCode> {
-    anyhow::bail!("not in this build")
+#[derive(clap::Args)]
+#[command(after_help = "If no gateway serves this home folder, it runs one until Ctrl+C.")]
+pub struct Args {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    let token = token::ensure(&context.config()?, &context.home)?;
+    if let Some(url) = locate::running(&context.home).await {
+        return present(context, &args, &url, token).await.map(|()| ExitCode::SUCCESS);
+    }
+    let presenting = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            if let Some(url) = locate::running(&context.home).await {
+                return present(context, &args, &url, token).await;
+            }
+        }
+    };
+    let mut serving = std::pin::pin!(serve::run(context, serve::Args::default()));
+    tokio::select! {
+        ended = &mut serving => return ended,
+        presented = presenting => presented?,
+    }
+    eprintln!("No gateway was running, so this command serves it. Ctrl+C stops it.");
+    serving.await
+}
+
+async fn present(context: &Context, args: &Args, url: &str, token: Secret) -> Result<()> {
+    let gateway = AdminClient::new(url, token)?;
+    let link = async || {
+        let reply = gateway.send("POST", &["dash", "api", "tickets"], None).await?;
+        anyhow::Ok(format!("{url}/dash#ticket={}", reply["ticket"].as_str().context("the gateway gave no ticket")?))
+    };
+    println!("{}", link().await?);
+    if args.no_open || !open(&context.env, &link().await?) {
+        eprintln!("Open that link in a browser. It signs in once, within ten minutes.");
+    }
+    Ok(())
+}
+
+/// Starts a browser, and says whether there was one to start.
+fn open(env: &Env, link: &str) -> bool {
+    let has_display = env.get("DISPLAY").or(env.get("WAYLAND_DISPLAY")).is_some();
+    let opener = match env.get("BROWSER") {
+        Some(browser) => browser,
+        None if cfg!(target_os = "macos") => "open",
+        None if cfg!(windows) => "rundll32 url.dll,FileProtocolHandler",
+        None if has_display => "xdg-open",
+        None => return false,
+    };
+    let words = shlex::split(opener).unwrap_or_default();
+    let Some((program, arguments)) = words.split_first() else { return false };
+    let mut command = Command::new(program);
+    command.args(arguments).arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.spawn().is_ok()
 }

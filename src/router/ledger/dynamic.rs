@@ -86,6 +86,11 @@ pub fn providers(entries: &Entries) -> impl Iterator<Item = Provider> {
     })
 }
 
+/// Whether a secret has the shape of those that [`Ledger::create_key`] makes.
+pub fn looks_issued(secret: &[u8]) -> bool {
+    secret.strip_prefix(b"sk-").is_some_and(|rest| rest.len() == 64)
+}
+
 pub fn has_issued_keys(entries: &Entries) -> bool {
     entries.values.contains_key(KEYS_ISSUED)
 }

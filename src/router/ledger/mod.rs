@@ -108,7 +108,8 @@ impl Ledger {
     pub async fn authenticate(self: &Arc<Self>, headers: &HeaderMap) -> Result<Arc<Caller>, Fault> {
         self.keep_fresh().await;
         let mut found = self.catalog.load().find(headers);
-        if found.is_none() {
+        let looks_issued = || presented_secrets(headers).any(dynamic::looks_issued);
+        if found.as_ref().is_none_or(|caller| caller.is_anonymous() && looks_issued()) {
             // The key may have been made a moment ago, by another gateway.
             self.refresh().await;
             found = self.catalog.load().find(headers);

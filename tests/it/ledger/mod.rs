@@ -1,1 +1,10 @@
-//! The ledger tests.
+//! Keys, limits, money and the admin API, through the built gateway and real stores.
+
+mod admin;
+mod agents;
+mod ctl;
+mod keys;
+mod money;
+mod outages;
+mod rig;
+mod sharing;

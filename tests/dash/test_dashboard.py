@@ -1,0 +1,167 @@
+"""The dashboard, as a person uses it."""
+
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)><b>m</b>"
+PAGES = ["Overview", "Providers", "Keys", "Models", "Agents"]
+
+
+def providers(remote, *names):
+    return "".join(f'[providers.{name}]\nbase_url = "{remote.url}/v1"\nmodels = ["m"]\n' for name in names)
+
+
+def visit(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def fill(page, **values):
+    for name, value in values.items():
+        page.locator(f"dialog [name={name}]").fill(value)
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def test_a_provider_is_added_and_its_request_shows_in_the_tail_with_markup_as_text(page, user, remote):
+    remote.models = [MARKUP]
+    price = f"[pricing.'{MARKUP}']\nprompt_cost_per_million = 100\n"
+    page.goto(user.dash(f"# Mine.\n{price}"))
+    visit(page, "Providers")
+    press(page, "Add provider")
+    fill(page, name="acme", base_url=f"{remote.url}/v1", api_key="sk-typed-into-the-page")
+    press(page, "Test")
+    expect(page.get_by_role("dialog")).to_contain_text("lists 1 model")
+    press(page, "Save")
+    expect(region(page, "All providers")).to_contain_text(MARKUP)
+    assert "# Mine." in user.config.read_text()
+    assert "sk-typed-into-the-page" not in page.content()
+
+    visit(page, "Overview")
+    expect(region(page, "Requests")).to_contain_text("No requests yet")
+    assert user.chat(MARKUP) == 200
+    assert remote.keys == ["Bearer sk-typed-into-the-page"]
+    row = region(page, "Requests").locator("tbody tr")
+    for text in ["200", "anonymous", MARKUP, "acme", "1,200 / 34", "$0.12"]:
+        expect(row).to_contain_text(text)
+    expect(region(page, "Spend")).to_contain_text(f"{MARKUP} $0.12")
+    expect(page.locator("main img")).to_have_count(0)
+    visit(page, "Providers")
+    expect(region(page, "All providers")).to_contain_text("Healthy")
+
+
+def test_edits_weights_and_pins_change_only_their_own_lines(page, user, remote):
+    user.env["KEY"] = "from-the-environment"
+    page.goto(user.dash(providers(remote, "one", "two") + 'api_key = "${KEY}" # Work.\n'))
+    before = user.config.read_text()
+    visit(page, "Providers")
+    press(page, "Edit two")
+    fill(page, timeout="90")
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert user.config.read_text() == before + "timeout = 90\n"
+
+    page.get_by_label("Weight of one for m").fill("3")
+    page.keyboard.press("Enter")
+    expect(region(page, "Weights and pins")).to_contain_text("75%")
+    page.get_by_label("Pin for m").select_option("two")
+    expect(region(page, "Weights and pins")).to_contain_text("100%")
+    assert [user.chat("m") for _ in range(8)] == [200] * 8
+    assert set(remote.keys) == {"Bearer from-the-environment"}
+
+    press(page, "Remove two")
+    press(page, "Remove")
+    expect(region(page, "All providers")).not_to_contain_text("two")
+    assert user.chat("m") == 200
+
+
+def test_a_key_is_made_by_keyboard_shown_once_capped_and_revoked(page, user, remote):
+    page.goto(user.dash(providers(remote, "one") + "[pricing.m]\nprompt_cost_per_million = 1000\n"))
+    page.get_by_role("link", name="Keys").press("Enter")
+    page.get_by_role("button", name="Create key").press("Enter")
+    page.keyboard.type("my app")
+    for _ in range(5):
+        page.keyboard.press("Tab")
+    page.keyboard.type("1\n")
+    secret = page.get_by_label("Secret").input_value()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert secret not in page.content()
+
+    assert [user.chat("m"), user.chat("m", secret), user.chat("m", secret)] == [401, 200, 429]
+    expect(region(page, "Budgets")).to_contain_text("$1.20 of $1.00")
+    press(page, "Revoke my app")
+    press(page, "Revoke")
+    expect(region(page, "Keys")).to_contain_text("every request is refused")
+    assert user.chat("m", secret) == 401
+
+
+def test_the_page_is_open_but_its_data_needs_the_token_and_a_link_works_once(page, user, remote):
+    link = user.dash(providers(remote, "hidden"))
+    token = user.home / "run/admin.token"
+    assert token.stat().st_mode & 0o777 == 0o600
+    response = page.goto(link)
+    assert "default-src 'none'" in response.headers["content-security-policy"]
+    press(page, "Sign out")
+    assert "ticket" not in page.url
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("has been used")
+
+    page.get_by_label("Admin token").fill("wrong")
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
+    page.get_by_label("Admin token").fill(token.read_text())
+    press(page, "Sign in")
+    visit(page, "Providers")
+    expect(region(page, "All providers")).to_contain_text("hidden")
+
+
+def test_a_model_is_found_and_its_pull_shows_progress_and_can_be_cancelled(page, user, remote):
+    page.goto(user.dash())
+    visit(page, "Models")
+    page.get_by_label("Model search").fill("tiny")
+    press(page, "Search")
+    press(page, "Pull acme/tiny-GGUF")
+    expect(region(page, "Pulling")).to_contain_text("2 MB of 4 MB")
+    page.reload()
+    press(page, "Cancel acme/tiny-GGUF")
+    expect(region(page, "Pulling")).to_have_count(0)
+    assert remote.download_ended.wait(60)
+
+
+def test_agents_and_jobs_appear_once_a_daemon_runs_and_an_agent_can_be_capped(page, user, remote):
+    user.config.write_text(providers(remote, "one") + '[system.crab]\nmodel = "m"\n')
+    page.goto(user.dash(user.config.read_text()))
+    visit(page, "Agents")
+    expect(region(page, "Daemon")).to_contain_text("Not running")
+    user.spawn("daemon")
+    expect(region(page, "All agents")).to_contain_text("crab")
+    user.run("cron", "add", "0 9 1 1 *", "Water the plants")
+    expect(region(page, "Scheduled jobs")).to_contain_text("Water the plants")
+
+    visit(page, "Keys")
+    press(page, "Cap an agent")
+    fill(page, budget="2.5")
+    press(page, "Save")
+    expect(region(page, "Budgets")).to_contain_text("agent:crab")
+    assert "budget = 2.5" in user.config.read_text()
+
+
+def test_every_page_fits_a_phone_and_follows_the_theme(page, user, remote):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.emulate_media(color_scheme="dark")
+    page.goto(user.dash(providers(remote, "one", "x" * 60)))
+    user.chat("unknown-" + "y" * 150)
+    for name in reversed(PAGES):
+        visit(page, name)
+        expect(page).to_have_title(f"{name} · CrabTalk")
+        expect(page.get_by_role("region").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, name
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 20, 22)")
+    press(page, "Light theme")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 246, 244)")

@@ -1,0 +1,113 @@
+//! Limits, budgets, billing and the cache.
+
+use serde_json::{Value, json};
+
+use super::rig::*;
+use crate::support::{assert_contains, wait_for};
+
+#[test]
+fn fifty_at_once_against_a_rate_of_ten_admit_ten() {
+    on_every_store(|storage| {
+        let provider = provider();
+        let home = home(&provider, &format!("{storage}{KEYS}[extensions.rate_limit]\nrpm = 10"));
+        let gateway = Gateway::start(&home);
+        assert_eq!((burst(&[&gateway], "sk-a"), provider.requests().len()), (10, 10));
+        let refused = gateway.chat("sk-a").expect(429);
+        assert!((1..=61).contains(&refused.headers["retry-after"].parse::<u32>().unwrap()));
+        assert_contains(refused.body, "10 requests a minute");
+        gateway.chat("sk-b").expect(200);
+    });
+}
+
+#[test]
+fn fifty_at_once_against_a_budget_for_ten_admit_ten() {
+    on_every_store(|storage| {
+        let provider = provider();
+        let budgets = "[extensions.budget]\ndefault_budget = 5\nkeys.a.budget = 0.10";
+        let home = home(&provider, &format!("{storage}{KEYS}{budgets}"));
+        let gateway = Gateway::start(&home);
+        assert_eq!((burst(&[&gateway], "sk-a"), provider.requests().len()), (10, 10));
+        assert_eq!(gateway.chat("sk-a").expect(429).headers["x-should-retry"], "false");
+        gateway.chat("sk-b").expect(200);
+        let line = |key, spent, budget, left| {
+            json!({"key": key, "spent_usd": spent, "budget_usd": budget, "remaining_usd": left, "reset": "never", "resets_on": null})
+        };
+        assert_eq!(gateway.report("/v1/budget"), json!([line("a", 0.1, 0.1, 0.0), line("b", 0.01, 5.0, 4.99)]));
+    });
+}
+
+#[test]
+fn streamed_and_plain_tokens_both_count_toward_the_limit() {
+    on_every_store(|storage| {
+        let provider = provider();
+        let home = home(&provider, &format!("{storage}[extensions.rate_limit]\ntokens_per_minute = 400"));
+        let gateway = Gateway::start(&home);
+        let mut streamed = ask("m", "hello");
+        streamed["stream"] = true.into();
+        gateway.chat_with("", streamed).expect(200);
+        gateway.chat("").expect(200);
+        assert_contains(gateway.chat("").expect(429).body, "400 tokens a minute");
+    });
+}
+
+#[test]
+fn a_dropped_stream_is_billed_so_far_and_gives_back_its_reservation() {
+    on_every_store(|storage| {
+        let provider = provider();
+        let home = home(&provider, &format!("{storage}[extensions.budget]\ndefault_budget = 0.05"));
+        let gateway = Gateway::start(&home);
+        drop(gateway.stall(""));
+        let line = wait_for("the hang-up to be booked", || gateway.report("/v1/logs").get(0).cloned());
+        assert_eq!((&line["status"], &line["estimated"]), (&json!(499), &json!(true)));
+        assert!(line["prompt_tokens"].as_u64() > Some(0) && line["completion_tokens"].as_u64() > Some(0), "{line}");
+        assert_eq!(gateway.report("/v1/budget")[0]["spent_usd"], line["cost_usd"]);
+        gateway.chat("").expect(200);
+    });
+}
+
+#[test]
+fn failed_requests_cost_nothing_and_hold_nothing() {
+    let provider = provider();
+    let home = home(&provider, "[extensions.budget]\ndefault_limit = 10000");
+    let gateway = Gateway::start(&home);
+    (0..3).for_each(|_| drop(gateway.chat_with("", ask("m", "fail")).expect(500)));
+    assert_eq!(gateway.report("/v1/usage"), json!([]));
+    gateway.chat("").expect(200);
+    gateway.chat("").expect(429);
+}
+
+#[test]
+fn cached_tokens_have_their_own_price_and_a_missing_count_is_estimated() {
+    let provider = provider();
+    let home = home(&provider, "");
+    let gateway = Gateway::start(&home);
+    gateway.chat_with("", ask("m", "cached")).expect(200);
+    gateway.chat_with("", ask("m", "silent")).expect(200);
+    let logs = gateway.report("/v1/logs");
+    assert_eq!((&logs[1]["cost_usd"], &logs[1]["estimated"]), (&json!(0.0088), &json!(false)));
+    assert!(logs[0]["estimated"] == true && logs[0]["completion_tokens"].as_u64() > Some(0), "{logs}");
+}
+
+#[test]
+fn a_model_that_a_budget_cannot_count_is_warned_of_at_the_start() {
+    let provider = provider();
+    let home = home(&provider, "[extensions.budget]\ndefault_budget = 1");
+    assert_contains(Gateway::start(&home).log(), "add [pricing] for {\"other\"}");
+}
+
+#[test]
+fn the_cache_serves_a_key_only_its_own_answers_and_for_free() {
+    on_every_store(|storage| {
+        let provider = provider();
+        let home = home(&provider, &format!("{storage}{KEYS}[extensions.cache]\nttl_seconds = 600"));
+        let gateway = Gateway::start(&home);
+        let calls_after = |key| (gateway.chat(key).expect(200).body, provider.requests().len());
+        let (answer, _) = calls_after("sk-a");
+        assert_eq!(calls_after("sk-a"), (answer, 1));
+        assert_eq!(calls_after("sk-b").1, 2);
+        let usage = gateway.report("/v1/usage?key=a");
+        assert_eq!((&usage[0]["requests"], &usage[0]["cost_usd"]), (&json!(2), &json!(0.01)));
+        gateway.admin("DELETE", "/v1/cache", Value::Null).expect(204);
+        assert_eq!(calls_after("sk-a").1, 3);
+    });
+}

@@ -1,0 +1,118 @@
+//! Crashes, a store that goes away, and a disk that fills.
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use serde_json::json;
+
+use super::rig::*;
+use crate::support::{Home, wait_until};
+
+fn stored_requests(home: &Home) -> u64 {
+    home.run(&["usage", "--total", "--json"]).json()[0]["requests"].as_u64().unwrap_or(0)
+}
+
+/// Lets the threads that wait on it end, also when the test fails.
+struct Finished<'a>(&'a AtomicBool);
+
+impl Drop for Finished<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+#[test]
+fn redis_killed_under_load_gives_503_then_recovers_with_every_request_counted_once() {
+    let (provider, mut redis) = (provider(), Redis::start());
+    let home = home(&provider, &format!("{}{KEYS}[extensions.budget.keys.a]\nbudget = 1000", redis.storage()));
+    let gateway = Gateway::start(&home);
+    let (served, refused, finished) = (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let _finished = Finished(&finished);
+        for _ in 0..4 {
+            scope.spawn(|| {
+                while !finished.load(SeqCst) {
+                    match gateway.chat("sk-a").status {
+                        200 => served.fetch_add(1, SeqCst),
+                        503 => refused.fetch_add(1, SeqCst),
+                        other => panic!("status {other}"),
+                    };
+                }
+            });
+        }
+        wait_until("load", || served.load(SeqCst) > 20);
+        redis.kill();
+        wait_until("refusals", || refused.load(SeqCst) > 20);
+        gateway.chat("sk-b").expect(200);
+        let before = served.load(SeqCst);
+        redis.restart();
+        wait_until("recovery", || served.load(SeqCst) > before + 20);
+    });
+    assert_eq!(gateway.report("/v1/usage?key=a")[0]["requests"], served.load(SeqCst));
+    assert_eq!(gateway.report("/v1/usage?key=b")[0]["requests"], 1);
+}
+
+#[test]
+fn a_gateway_that_starts_without_its_redis_lets_nobody_in_unchecked() {
+    let (provider, mut redis) = (provider(), Redis::start());
+    let home = home(&provider, &redis.storage());
+    let key = Gateway::start(&home).create_key(json!({"name": "app"}));
+    redis.kill();
+    let gateway = Gateway::start(&home);
+    gateway.chat("").expect(503);
+    gateway.chat(&key).expect(503);
+    redis.restart();
+    gateway.chat(&key).expect(200);
+    gateway.chat("").expect(401);
+}
+
+#[test]
+fn kill_9_on_sqlite_keeps_keys_and_written_spend_and_leaves_no_reservation() {
+    let provider = provider();
+    let home = home(&provider, "");
+    let gateway = Gateway::start(&home);
+    let key = gateway.create_key(json!({"name": "app", "budget": 0.05}));
+    (0..3).for_each(|_| drop(gateway.chat(&key).expect(200)));
+    wait_until("the usage to be written", || stored_requests(&home) == 3);
+    let _reserving = gateway.stall(&key);
+    drop(gateway);
+
+    assert_eq!(burst(&[&Gateway::start(&home)], &key), 2);
+    let file = home.path("crabtalk.db");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let check: String = rusqlite::Connection::open(file).unwrap().query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
+    assert_eq!(check, "ok");
+}
+
+#[test]
+fn a_shutdown_writes_all_usage() {
+    let provider = provider();
+    let home = home(&provider, "");
+    let gateway = Gateway::start(&home);
+    assert_eq!(burst(&[&gateway], ""), 50);
+    gateway.stop();
+    assert_eq!(stored_requests(&home), 50);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_disk_that_refuses_writes_fails_edits_keeps_budgets_and_recovers() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let provider = provider();
+    let home = home(&provider, &format!("{KEYS}[extensions.budget]\ndefault_budget = 0.1"));
+    let mut command = home.program("sh");
+    command.args(["-c", "trap '' XFSZ; exec \"$0\" serve --bind 127.0.0.1:0", env!("CARGO_BIN_EXE_crabtalk")]);
+    let gateway = Gateway::spawn(command);
+    let limit_files_to = |current| {
+        prlimit(Pid::from_raw(gateway.pid() as i32), Resource::Fsize, Rlimit { current, maximum: None }).unwrap()
+    };
+    limit_files_to(Some(4096));
+    gateway.admin("POST", "/v1/admin/keys", json!({"name": "app"})).expect(503);
+    assert_eq!(burst(&[&gateway], "sk-a"), 10);
+    assert_eq!(stored_requests(&home), 0);
+
+    limit_files_to(None);
+    wait_until("the usage to be written", || stored_requests(&home) == 10);
+    gateway.create_key(json!({"name": "app"}));
+}

@@ -1,0 +1,254 @@
+//! A running gateway, a provider whose every answer costs a cent, and a Redis server.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::gateway::server::Response;
+use crate::support::server::{Reply, Request, Server};
+use crate::support::{DEADLINE, Home, signal, wait_for, wait_until};
+
+pub const ADMIN: &str = "the-admin-token";
+pub const PROVIDER_KEY: &str = "provider-secret-0123456789";
+pub const KEYS: &str = "[[keys]]\nname = 'a'\nkey = 'sk-a'\n[[keys]]\nname = 'b'\nkey = 'sk-b'\n";
+
+/// Uses 100 prompt and 100 completion tokens. The prompts `stall`, `fail` and `silent` make it
+/// stop mid-stream, answer 500, and leave out its usage.
+pub fn provider() -> Server {
+    Server::start(answer)
+}
+
+fn answer(request: &Request) -> Reply {
+    if request.method == "GET" {
+        return Reply::json(200, json!({"data": [{"id": "listed-1"}, {"id": "listed-2"}]}));
+    }
+    let body = request.json();
+    let prompt = body["messages"][0]["content"].as_str().unwrap_or_default().to_owned();
+    let usage = match prompt.as_str() {
+        "fail" => return Reply::json(500, json!({"error": {"message": format!("bad {}", request.header("authorization"))}})),
+        "silent" => Value::Null,
+        "cached" => json!({"prompt_tokens": 100, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 80}}),
+        _ => json!({"prompt_tokens": 100, "completion_tokens": 100, "total_tokens": 200}),
+    };
+    if body["stream"] != true {
+        let choice = json!({"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"});
+        return Reply::json(200, json!({"id": "c", "object": "chat.completion", "choices": [choice], "usage": usage}));
+    }
+    Reply::stream("text/event-stream", move |out| {
+        let event = |choices: Value, usage: &Value| format!("data: {}\n\n", json!({"id": "c", "choices": choices, "usage": usage}));
+        for word in ["one ", "two ", "last"] {
+            out.send(event(json!([{"index": 0, "delta": {"content": word}}]), &Value::Null))?;
+        }
+        if prompt == "stall" {
+            out.wait_for_hang_up();
+        }
+        out.send(event(json!([{"index": 0, "delta": {}, "finish_reason": "stop"}]), &Value::Null))?;
+        out.send(event(json!([]), &usage) + "data: [DONE]\n\n")
+    })
+}
+
+/// A home whose config has the admin token, the priced model `m` and the unpriced `other`, then `more`.
+pub fn home(provider: &Server, more: &str) -> Home {
+    let home = Home::new();
+    let config = format!(
+        "admin_token = '{ADMIN}'\n\
+         [providers.main]\nbase_url = '{}/v1'\napi_key = '{PROVIDER_KEY}'\nmodels = ['m', 'other']\nmax_retries = 0\n\
+         [pricing.m]\nprompt_cost_per_million = 20\ncompletion_cost_per_million = 80\ncache_read_cost_per_million = 5\n\
+         {more}",
+        provider.url()
+    );
+    home.write("config.toml", config);
+    home
+}
+
+/// Runs a test with the `[storage]` table of each store.
+pub fn on_every_store(test: impl Fn(&str)) {
+    test("[storage]\nkind = 'memory'\n");
+    test("[storage]\nkind = 'sqlite'\n");
+    test(&Redis::start().storage());
+}
+
+pub struct Gateway {
+    process: Child,
+    output: tempfile::NamedTempFile,
+    pub address: String,
+}
+
+#[derive(Debug)]
+pub struct Replied {
+    pub status: u16,
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+}
+
+impl Gateway {
+    pub fn start(home: &Home) -> Self {
+        Self::spawn(home.command(&["serve", "--bind", "127.0.0.1:0"]))
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let sink = || File::options().append(true).open(&output).unwrap();
+        let process = command.stdout(sink()).stderr(sink()).spawn().unwrap();
+        let mut gateway = Self { process, output, address: String::new() };
+        gateway.address = wait_for("the gateway to listen", || {
+            assert!(gateway.process.try_wait().unwrap().is_none(), "{}", gateway.log());
+            Some(gateway.log().split_once("listening on ")?.1.split_once(' ')?.0.to_owned())
+        });
+        gateway
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.output).unwrap()
+    }
+
+    pub fn stop(mut self) {
+        signal(self.pid(), libc::SIGTERM);
+        assert!(self.process.wait().unwrap().success(), "{}", self.log());
+    }
+
+    /// Sends a request with the given header lines, and leaves its reply unread.
+    pub fn open(&self, method: &str, path: &str, headers: &str, body: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nhost: {}\r\ncontent-type: application/json\r\n\
+             content-length: {}\r\n{headers}\r\n{body}",
+            self.address,
+            body.len()
+        );
+        stream.write_all(request.as_bytes()).unwrap();
+        stream
+    }
+
+    pub fn send(&self, method: &str, path: &str, token: &str, body: Value) -> Replied {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        Replied::read(self.open(method, path, &bearer(token), &body))
+    }
+
+    pub fn admin(&self, method: &str, path: &str, body: Value) -> Replied {
+        self.send(method, path, ADMIN, body)
+    }
+
+    #[track_caller]
+    pub fn report(&self, path: &str) -> Value {
+        self.admin("GET", path, Value::Null).expect(200).json()
+    }
+
+    /// Returns its secret.
+    #[track_caller]
+    pub fn create_key(&self, settings: Value) -> String {
+        self.admin("POST", "/v1/admin/keys", settings).expect(201).json()["key"].as_str().unwrap().into()
+    }
+
+    pub fn chat(&self, key: &str) -> Replied {
+        self.chat_with(key, ask("m", "hello"))
+    }
+
+    pub fn chat_with(&self, key: &str, request: Value) -> Replied {
+        self.send("POST", "/v1/chat/completions", key, request)
+    }
+
+    /// A stream that has begun and will not end until it is dropped.
+    pub fn stall(&self, key: &str) -> Response {
+        let request = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "stall"}]});
+        let mut stream = Response::read(self.open("POST", "/v1/chat/completions", &bearer(key), &request.to_string()));
+        stream.until("last");
+        stream
+    }
+}
+
+impl Drop for Gateway {
+    /// As `kill -9` does.
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+pub fn bearer(token: &str) -> String {
+    if token.is_empty() { String::new() } else { format!("authorization: Bearer {token}\r\n") }
+}
+
+pub fn ask(model: &str, prompt: &str) -> Value {
+    json!({"model": model, "messages": [{"role": "user", "content": prompt}]})
+}
+
+/// Sends fifty requests, dealt among the gateways, before it reads any reply. Returns how many were served.
+pub fn burst(gateways: &[&Gateway], key: &str) -> usize {
+    let body = ask("m", "hello").to_string();
+    let open = |gateway: &&Gateway| gateway.open("POST", "/v1/chat/completions", &bearer(key), &body);
+    let streams: Vec<_> = gateways.iter().cycle().take(50).map(open).collect();
+    let statuses: Vec<_> = streams.into_iter().map(|stream| Replied::read(stream).status).collect();
+    assert!(statuses.iter().all(|status| [200, 429].contains(status)), "{statuses:?}");
+    statuses.iter().filter(|status| **status == 200).count()
+}
+
+impl Replied {
+    pub fn read(stream: TcpStream) -> Self {
+        let mut response = Response::read(stream);
+        Self { body: response.text(), status: response.status, headers: response.headers }
+    }
+
+    #[track_caller]
+    pub fn expect(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+/// It keeps what it has acknowledged across a kill.
+pub struct Redis {
+    process: Child,
+    dir: tempfile::TempDir,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self { process: Self::launch(&dir), dir }
+    }
+
+    fn launch(dir: &tempfile::TempDir) -> Child {
+        let mut command = Command::new("redis-server");
+        command.args(["--port", "0", "--unixsocket", "socket", "--save", "", "--appendonly", "yes", "--appendfsync", "no"]);
+        let process = command.current_dir(dir).stdout(Stdio::null()).spawn().expect("redis-server is on PATH");
+        let ping = || {
+            let (mut socket, mut reply) = (UnixStream::connect(dir.path().join("socket")).ok()?, [0; 5]);
+            socket.write_all(b"PING\r\n").and_then(|()| socket.read_exact(&mut reply)).ok().map(|()| reply)
+        };
+        wait_until("Redis to answer", || ping() == Some(*b"+PONG"));
+        process
+    }
+
+    pub fn storage(&self) -> String {
+        format!("[storage]\nkind = 'redis'\npath = 'redis+unix://{}/socket'\n", self.dir.path().display())
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+
+    pub fn restart(&mut self) {
+        self.process = Self::launch(&self.dir);
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
