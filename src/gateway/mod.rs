@@ -1,6 +1,8 @@
 //! The HTTP face of the router: listens, and sees connections out at shutdown.
 
+pub mod admin;
 mod connection;
+mod dash;
 pub mod docs;
 mod models;
 mod openapi;
@@ -20,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::admin::Admin;
 use self::upload::read_body;
 use crate::paths::Home;
 use crate::router::Router;
@@ -34,6 +37,7 @@ pub struct Gateway {
 
 struct State {
     router: Arc<Router>,
+    admin: Admin,
     address: SocketAddr,
     /// Shutdown has begun: no new requests.
     draining: CancellationToken,
@@ -55,7 +59,8 @@ impl Gateway {
         }
         raise_descriptor_limit();
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-        Ok(Self { listener, state: Arc::new(State { router, address, draining, closing }) })
+        let admin = Admin::new(router.clone(), home, address, draining.clone());
+        Ok(Self { listener, state: Arc::new(State { router, admin, address, draining, closing }) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {

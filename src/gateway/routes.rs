@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 
 use super::reply::{self, Refusal, Response};
 use super::upload::read_body;
-use super::{State, docs, models, origin};
+use super::{State, admin, docs, models, origin};
 use crate::config::Config;
 use crate::llm::dialect::Format;
 use crate::router::ledger::RequestId;
@@ -97,6 +97,9 @@ async fn dispatch(
 ) -> Result<Response, Failure> {
     if !state.router.ledger().requires_keys() {
         origin::check(&config.gateway, state.address, request.headers())?;
+    }
+    if admin::claims(request.uri().path()) {
+        return Ok(Box::pin(state.admin.handle(request)).await.map(Into::into));
     }
     let (head, body) = request.into_parts();
     let (method, path) = (&head.method, head.uri.path());

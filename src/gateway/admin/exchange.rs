@@ -52,7 +52,7 @@ impl Asked {
     }
 
     pub async fn json<T: DeserializeOwned>(self) -> Result<T, Refusal> {
-        strictly(self.object().await?.into()).map_err(Refusal::invalid)
+        serde_path_to_error::deserialize(Value::from(self.object().await?)).map_err(Refusal::invalid)
     }
 }
 
@@ -63,22 +63,25 @@ pub fn segments(path: &str) -> Result<Vec<String>, Refusal> {
     segments.collect::<Result<_, _>>().map_err(|_| Refusal::invalid("the path is not UTF-8"))
 }
 
-/// Reads a value. A misspelt field is an error, since ignoring it could leave a key without its limit.
-pub fn strictly<T: DeserializeOwned>(value: Value) -> anyhow::Result<T> {
-    let mut unknown = None;
-    let mut note = |path: serde_ignored::Path<'_>| unknown = Some(path.to_string().replace("?.", ""));
-    let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
-    match unknown {
+/// `old` with a JSON merge patch (RFC 7396) applied. A field that the patch removes gets its default.
+///
+/// A misspelt field is an error, since ignoring it could leave a key without its limit.
+pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: &Object) -> anyhow::Result<T> {
+    let mut asked = serde_json::to_value(old)?;
+    merge(&mut asked, &patch.clone().into());
+    let new: T = serde_path_to_error::deserialize(&asked).map_err(|error| anyhow!("{error}"))?;
+    match dropped_field(&asked, &serde_json::to_value(&new)?) {
         Some(field) => bail!("there is no field `{field}`"),
-        None => read.map_err(|error| anyhow!("{error}")),
+        None => Ok(new),
     }
 }
 
-/// `old` with a JSON merge patch (RFC 7396) applied. A field that the patch removes gets its default.
-pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: &Object) -> anyhow::Result<T> {
-    let mut value = serde_json::to_value(old)?;
-    merge(&mut value, &patch.clone().into());
-    strictly(value)
+/// The path of a field that did not survive being read and written again.
+fn dropped_field(asked: &Value, kept: &Value) -> Option<String> {
+    asked.as_object()?.iter().find_map(|(name, value)| match kept.get(name) {
+        Some(kept) => dropped_field(value, kept).map(|inner| format!("{name}.{inner}")),
+        None => Some(name.clone()),
+    })
 }
 
 fn merge(target: &mut Value, patch: &Value) {

@@ -11,6 +11,7 @@ use utoipa::openapi::{
     Paths, Ref, Required, ResponseBuilder, SecurityRequirement, Tag,
 };
 
+use super::admin;
 use crate::llm::dialect::Format;
 use crate::router::Route;
 
@@ -63,6 +64,7 @@ pub fn document() -> OpenApi {
         .components(Some(components.build()))
         .tags(Some(["Chat", "Media", "Models", "Health"].map(Tag::new)))
         .build()
+        .merge_from(admin::openapi())
 }
 
 fn is_anthropic(route: Route) -> bool {

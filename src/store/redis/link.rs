@@ -22,8 +22,7 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(url: &str) -> Result<Self> {
-        // For `rediss://`. It fails only if a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::http::install_crypto();
         // The URL may hold a password, so it stays out of the error.
         let client = Client::open(url).map_err(|_| {
             anyhow!("storage.path is not a Redis URL: write it like redis://127.0.0.1:6379")
