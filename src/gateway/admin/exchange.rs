@@ -80,7 +80,7 @@ pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: &Object) -> anyh
 fn dropped_field(asked: &Value, kept: &Value) -> Option<String> {
     asked.as_object()?.iter().find_map(|(name, value)| match kept.get(name) {
         Some(kept) => dropped_field(value, kept).map(|inner| format!("{name}.{inner}")),
-        None => Some(name.clone()),
+        None => (*value != json!({})).then(|| name.clone()),
     })
 }
 
