@@ -44,7 +44,10 @@ async fn present(context: &Context, args: &Args, url: &str, token: Secret) -> Re
     let gateway = AdminClient::new(url, token)?;
     let link = async || {
         let reply = gateway.send("POST", &["dash", "api", "tickets"], None).await?;
-        anyhow::Ok(format!("{url}/dash#ticket={}", reply["ticket"].as_str().context("the gateway gave no ticket")?))
+        anyhow::Ok(format!(
+            "{url}/dash#ticket={}",
+            reply["ticket"].as_str().context("the gateway gave no ticket")?
+        ))
     };
     println!("{}", link().await?);
     if args.no_open || !open(&context.env, &link().await?) {
@@ -66,6 +69,11 @@ fn open(env: &Env, link: &str) -> bool {
     let words = shlex::split(opener).unwrap_or_default();
     let Some((program, arguments)) = words.split_first() else { return false };
     let mut command = Command::new(program);
-    command.args(arguments).arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args(arguments)
+        .arg(link)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     command.spawn().is_ok()
 }

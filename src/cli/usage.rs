@@ -57,7 +57,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let Filter { key, model, since, until } = args.filter;
     let query = UsageQuery { key, model, since, until, by_day: !args.total };
     let lines = match Location::of(&config, &context.home) {
-        Location::Memory => bail!("this config keeps usage in memory: ask its gateway with `crabtalk ctl usage`"),
+        Location::Memory => {
+            bail!("this config keeps usage in memory: ask its gateway with `crabtalk ctl usage`")
+        }
         Location::Sqlite(file) if !file.exists() => Vec::new(),
         _ => Ledger::open_quietly(&context.home, &config).await?.usage(&query).await?,
     };
@@ -74,15 +76,23 @@ pub(super) fn print(lines: &[UsageLine]) -> Result<()> {
     let mut rows: Vec<_> = lines
         .iter()
         .map(|line| {
-            let names = [line.day.clone().unwrap_or_default(), line.key.clone(), line.model.clone()];
-            names.into_iter().chain(sums(std::slice::from_ref(line))).skip(skipped).collect::<Vec<_>>()
+            let names =
+                [line.day.clone().unwrap_or_default(), line.key.clone(), line.model.clone()];
+            names
+                .into_iter()
+                .chain(sums(std::slice::from_ref(line)))
+                .skip(skipped)
+                .collect::<Vec<_>>()
         })
         .collect();
     if lines.len() > 1 {
         let names = ["Total", "", ""].map(String::from).into_iter().take(3 - skipped);
         rows.push(names.chain(sums(lines)).collect());
     }
-    table::print(&["DAY", "KEY", "MODEL", "REQUESTS", "PROMPT", "CACHED", "COMPLETION", "COST"][skipped..], rows)?;
+    table::print(
+        &["DAY", "KEY", "MODEL", "REQUESTS", "PROMPT", "CACHED", "COMPLETION", "COST"][skipped..],
+        rows,
+    )?;
     if lines.iter().any(|line| line.estimated_requests > 0) {
         println!("\n~ includes estimates, for requests that ended without the provider's count.");
     }

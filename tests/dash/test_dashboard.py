@@ -140,7 +140,7 @@ def test_agents_and_jobs_appear_once_a_daemon_runs_and_an_agent_can_be_capped(pa
     expect(region(page, "Daemon")).to_contain_text("Not running")
     user.spawn("daemon")
     expect(region(page, "All agents")).to_contain_text("crab")
-    user.run("cron", "add", "0 9 1 1 *", "Water the plants")
+    user.run("cron", "add", "0 9 1 1 *", "--prompt", "Water the plants")
     expect(region(page, "Scheduled jobs")).to_contain_text("Water the plants")
 
     visit(page, "Keys")

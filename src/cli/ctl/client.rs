@@ -26,14 +26,19 @@ pub struct AdminClient {
 
 impl AdminClient {
     /// The home's token goes only to the home's gateway.
-    pub(in crate::cli) async fn connect(context: &Context, url: Option<String>, token: Option<String>) -> Result<Self> {
+    pub(in crate::cli) async fn connect(
+        context: &Context,
+        url: Option<String>,
+        token: Option<String>,
+    ) -> Result<Self> {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         match (given(url), given(token)) {
             (Some(url), Some(token)) => Self::new(&url, token.into()),
             (Some(_), None) => bail!("no admin token: pass --token, or set CRABCTL_TOKEN"),
-            (None, Some(token)) => {
-                Self::new(locate::running(&context.home).await.as_deref().unwrap_or(DEFAULT_URL), token.into())
-            }
+            (None, Some(token)) => Self::new(
+                locate::running(&context.home).await.as_deref().unwrap_or(DEFAULT_URL),
+                token.into(),
+            ),
             (None, None) => {
                 let url = locate::running(&context.home).await.context(
                     "no gateway serves this home folder: start one with `crabtalk serve`, or pass --url and --token",
@@ -44,16 +49,24 @@ impl AdminClient {
     }
 
     pub fn new(url: &str, token: Secret) -> Result<Self> {
-        let url = if url.contains("://") { url.trim().to_owned() } else { format!("http://{}", url.trim()) };
+        let url = if url.contains("://") {
+            url.trim().to_owned()
+        } else {
+            format!("http://{}", url.trim())
+        };
         let base = Url::parse(&url).context("the gateway's URL is not valid")?;
-        ensure!(matches!(base.scheme(), "http" | "https"), "the gateway's URL must start with http:// or https://");
+        ensure!(
+            matches!(base.scheme(), "http" | "https"),
+            "the gateway's URL must start with http:// or https://"
+        );
         Ok(Self { http: crate::http::Client::new(), base, token })
     }
 
     /// Parameters without a value are left out.
     pub async fn get(&self, path: &[&str], query: &[(&str, Option<String>)]) -> Result<Value> {
         let mut url = self.url(path)?;
-        for (name, value) in query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+        for (name, value) in query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)))
+        {
             url.query_pairs_mut().append_pair(name, value);
         }
         self.exchange("GET", url, None).await
@@ -65,7 +78,10 @@ impl AdminClient {
 
     fn url(&self, path: &[&str]) -> Result<Url> {
         let mut url = self.base.clone();
-        url.path_segments_mut().map_err(|()| anyhow!("the gateway's URL has no host"))?.pop_if_empty().extend(path);
+        url.path_segments_mut()
+            .map_err(|()| anyhow!("the gateway's URL has no host"))?
+            .pop_if_empty()
+            .extend(path);
         Ok(url)
     }
 
@@ -78,9 +94,13 @@ impl AdminClient {
             .body(Full::new(body.map_or_else(Bytes::new, |body| body.to_string().into())))?;
         let reply = async {
             let response = self.http.send(request).await.context("is the gateway running?")?;
-            anyhow::Ok((response.status(), crate::http::read_body(response.into_body(), MAX_REPLY).await?))
+            anyhow::Ok((
+                response.status(),
+                crate::http::read_body(response.into_body(), MAX_REPLY).await?,
+            ))
         };
-        let (status, body) = tokio::time::timeout(PATIENCE, reply).await.context("the gateway did not answer")??;
+        let (status, body) =
+            tokio::time::timeout(PATIENCE, reply).await.context("the gateway did not answer")??;
         let json = serde_json::from_slice::<Value>(if body.is_empty() { b"null" } else { &body });
         if !status.is_success() {
             let json = json.unwrap_or_default();

@@ -76,8 +76,10 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 impl Settings {
     fn body(self, unset: &[String]) -> Map<String, Value> {
         let Self { models, providers, rpm, tpm, budget, budget_reset, expires_at } = self;
-        let (unset_rates, unset): (Vec<_>, Vec<_>) = unset.iter().cloned().partition(|flag| flag == "rpm" || flag == "tpm");
-        let rate = Some(body(json!({"rpm": rpm, "tpm": tpm}), &unset_rates)).filter(|rate| !rate.is_empty());
+        let (unset_rates, unset): (Vec<_>, Vec<_>) =
+            unset.iter().cloned().partition(|flag| flag == "rpm" || flag == "tpm");
+        let rate = Some(body(json!({"rpm": rpm, "tpm": tpm}), &unset_rates))
+            .filter(|rate| !rate.is_empty());
         let flags = json!({
             "models": models, "providers": providers, "rate_limit": rate,
             "budget": budget, "budget_reset": budget_reset, "expires_at": expires_at,
@@ -102,10 +104,14 @@ pub(super) async fn run(ctl: &Ctl, command: Command) -> Result<()> {
             return Ok(());
         }
         Command::Update { name, settings, unset } => {
-            gateway.send("PATCH", &["v1", "admin", "keys", &name], Some(settings.body(&unset).into())).await?
+            gateway
+                .send("PATCH", &["v1", "admin", "keys", &name], Some(settings.body(&unset).into()))
+                .await?
         }
         Command::Delete { name } => {
-            return ctl.delete(&["v1", "admin", "keys", &name], &format!("Revoked the key {name}.")).await;
+            return ctl
+                .delete(&["v1", "admin", "keys", &name], &format!("Revoked the key {name}."))
+                .await;
         }
     };
     ctl.show(&reply, COLUMNS)

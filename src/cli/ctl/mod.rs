@@ -62,14 +62,19 @@ enum CacheCommand {
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    let ctl = Ctl { gateway: AdminClient::connect(context, args.url, args.token).await?, json: args.json };
+    let ctl = Ctl {
+        gateway: AdminClient::connect(context, args.url, args.token).await?,
+        json: args.json,
+    };
     match args.command {
         Command::Keys(command) => keys::run(&ctl, command).await?,
         Command::Providers(command) => providers::run(&ctl, command).await?,
         Command::Usage(args) => reports::usage(&ctl, args).await?,
         Command::Budget => reports::budget(&ctl).await?,
         Command::Logs(args) => reports::logs(&ctl, args).await?,
-        Command::Cache(CacheCommand::Clear) => ctl.delete(&["v1", "cache"], "Cleared the cache.").await?,
+        Command::Cache(CacheCommand::Clear) => {
+            ctl.delete(&["v1", "cache"], "Cleared the cache.").await?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -94,7 +99,8 @@ impl Ctl {
                 table::print(&headings, entries.iter().map(row))
             }
             entry => {
-                let line = |(heading, pointer): &Column| vec![heading.to_string(), cell(entry, pointer)];
+                let line =
+                    |(heading, pointer): &Column| vec![heading.to_string(), cell(entry, pointer)];
                 table::print(&["FIELD", "VALUE"], columns.iter().map(line))
             }
         }

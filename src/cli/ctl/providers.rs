@@ -97,7 +97,12 @@ pub(super) async fn run(ctl: &Ctl, command: Command) -> Result<()> {
             gateway.send("PATCH", &["v1", "admin", "providers", &name], Some(patch.into())).await?
         }
         Command::Delete { name } => {
-            return ctl.delete(&["v1", "admin", "providers", &name], &format!("Removed the provider {name}.")).await;
+            return ctl
+                .delete(
+                    &["v1", "admin", "providers", &name],
+                    &format!("Removed the provider {name}."),
+                )
+                .await;
         }
     };
     ctl.show(&reply, COLUMNS)

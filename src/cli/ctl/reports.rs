@@ -40,7 +40,10 @@ pub struct LogsArgs {
 
 fn moment(text: &str) -> Result<u64, &'static str> {
     let written = || u64::try_from(text.parse::<Timestamp>().ok()?.as_millisecond()).ok();
-    text.parse().ok().or_else(written).ok_or("expected Unix milliseconds, or a time such as 2027-01-31T18:00:00Z")
+    text.parse()
+        .ok()
+        .or_else(written)
+        .ok_or("expected Unix milliseconds, or a time such as 2027-01-31T18:00:00Z")
 }
 
 fn dollars(sum: f64) -> String {
@@ -56,7 +59,11 @@ pub(super) async fn usage(ctl: &Ctl, UsageArgs { filter, by_day }: UsageArgs) ->
         ("by_day", Some(by_day.to_string())),
     ];
     let reply = ctl.gateway.get(&["v1", "usage"], &query).await?;
-    if ctl.json { table::print_json(&reply) } else { usage::print(&serde_json::from_value::<Vec<UsageLine>>(reply)?) }
+    if ctl.json {
+        table::print_json(&reply)
+    } else {
+        usage::print(&serde_json::from_value::<Vec<UsageLine>>(reply)?)
+    }
 }
 
 pub(super) async fn budget(ctl: &Ctl) -> Result<()> {
@@ -65,16 +72,22 @@ pub(super) async fn budget(ctl: &Ctl) -> Result<()> {
         return table::print_json(&reply);
     }
     let row = |line: BudgetLine| {
-        let [spent, budget, left] = [line.spent_usd, line.budget_usd, line.remaining_usd].map(dollars);
+        let [spent, budget, left] =
+            [line.spent_usd, line.budget_usd, line.remaining_usd].map(dollars);
         vec![line.key, spent, budget, left, line.resets_on.unwrap_or_else(|| "never".into())]
     };
     let lines: Vec<BudgetLine> = serde_json::from_value(reply)?;
     table::print(&["KEY", "SPENT", "BUDGET", "REMAINING", "RESETS"], lines.into_iter().map(row))
 }
 
-pub(super) async fn logs(ctl: &Ctl, LogsArgs { key, model, since, until, limit }: LogsArgs) -> Result<()> {
-    let [since, until, limit] = [since, until, limit].map(|number| number.map(|number| number.to_string()));
-    let query = [("key", key), ("model", model), ("since", since), ("until", until), ("limit", limit)];
+pub(super) async fn logs(
+    ctl: &Ctl,
+    LogsArgs { key, model, since, until, limit }: LogsArgs,
+) -> Result<()> {
+    let [since, until, limit] =
+        [since, until, limit].map(|number| number.map(|number| number.to_string()));
+    let query =
+        [("key", key), ("model", model), ("since", since), ("until", until), ("limit", limit)];
     let reply = ctl.gateway.get(&["v1", "logs"], &query).await?;
     if ctl.json {
         return table::print_json(&reply);
@@ -96,6 +109,7 @@ pub(super) async fn logs(ctl: &Ctl, LogsArgs { key, model, since, until, limit }
         ]
     };
     let lines: Vec<LogLine> = serde_json::from_value(reply)?;
-    let headings = ["TIME", "KEY", "MODEL", "PROVIDER", "STATUS", "LATENCY", "TOKENS", "COST", "ERROR"];
+    let headings =
+        ["TIME", "KEY", "MODEL", "PROVIDER", "STATUS", "LATENCY", "TOKENS", "COST", "ERROR"];
     table::print(&headings, lines.into_iter().map(row))
 }

@@ -32,16 +32,21 @@ pub struct Asked(pub Request<Incoming>);
 impl Asked {
     /// A query parameter. An empty one counts as absent.
     pub fn parameter<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Refusal> {
-        let mut pairs = url::form_urlencoded::parse(self.0.uri().query().unwrap_or_default().as_bytes());
+        let mut pairs =
+            url::form_urlencoded::parse(self.0.uri().query().unwrap_or_default().as_bytes());
         let text = pairs.find(|(key, value)| key == name && !value.is_empty());
         let parsed = text.map(|(_, text)| text.parse()).transpose();
-        parsed.map_err(|error| Refusal::invalid(format!("the parameter `{name}` is not valid: {error}")))
+        parsed.map_err(|error| {
+            Refusal::invalid(format!("the parameter `{name}` is not valid: {error}"))
+        })
     }
 
     pub async fn object(self) -> Result<Object, Refusal> {
         let body = read_body(self.0.into_body(), MAX_BODY, PATIENCE).await;
         let body = body.map_err(|refusal| match refusal.status {
-            StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(refusal.status, "an admin request is at most 1 MiB"),
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                Refusal::new(refusal.status, "an admin request is at most 1 MiB")
+            }
             status => Refusal::new(status, "the request's body stalled or broke off"),
         })?;
         match serde_json::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&body)) {
@@ -52,7 +57,8 @@ impl Asked {
     }
 
     pub async fn json<T: DeserializeOwned>(self) -> Result<T, Refusal> {
-        serde_path_to_error::deserialize(Value::from(self.object().await?)).map_err(Refusal::invalid)
+        serde_path_to_error::deserialize(Value::from(self.object().await?))
+            .map_err(Refusal::invalid)
     }
 }
 
@@ -117,13 +123,20 @@ pub fn take_listed_fields(patch: &mut Object, name: &str) -> Result<(), Refusal>
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()).boxed_unsync());
     *response.status_mut() = status;
-    let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
 pub fn with_status(status: StatusCode, value: &impl Serialize) -> Outcome {
-    let body = serde_json::to_vec(value).map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    let body = serde_json::to_vec(value)
+        .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(respond(status, "application/json", body))
 }
 
@@ -158,7 +171,8 @@ impl Refusal {
     }
 
     pub fn method(allowed: &'static str) -> Outcome {
-        let refusal = Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes only {allowed}"));
+        let refusal =
+            Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes only {allowed}"));
         let mut response = refusal.into_response();
         response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
         Ok(response)
@@ -172,7 +186,11 @@ impl Refusal {
             500.. => "server_error",
             _ => "invalid_request_error",
         };
-        respond(self.status, "application/json", json!({"error": {"message": self.message, "type": kind}}).to_string())
+        respond(
+            self.status,
+            "application/json",
+            json!({"error": {"message": self.message, "type": kind}}).to_string(),
+        )
     }
 }
 
@@ -196,7 +214,10 @@ mod tests {
     #[test]
     fn a_merge_patch_merges_objects_removes_nulls_and_replaces_the_rest() {
         let mut value = json!({"keep": 1, "list": [1, 2], "inner": {"a": 1, "b": 2}, "plain": 3});
-        merge(&mut value, &json!({"list": [3], "inner": {"a": null, "c": 4}, "plain": {"x": null}}));
+        merge(
+            &mut value,
+            &json!({"list": [3], "inner": {"a": null, "c": 4}, "plain": {"x": null}}),
+        );
         assert_eq!(value, json!({"keep": 1, "list": [3], "inner": {"b": 2, "c": 4}, "plain": {}}));
     }
 }

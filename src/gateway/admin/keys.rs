@@ -4,7 +4,9 @@ use http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::exchange::{Asked, Outcome, Refusal, no_content, ok, patched, take_listed_fields, with_status};
+use super::exchange::{
+    Asked, Outcome, Refusal, no_content, ok, patched, take_listed_fields, with_status,
+};
 use crate::config::Secret;
 use crate::config::ledger::Key;
 use crate::router::ledger::{EditError, Ledger, Source};
@@ -20,7 +22,9 @@ struct ListedKey {
 #[utoipa::path(get, path = "/v1/admin/keys", tag = "Admin", security(("admin_token" = [])),
     responses((status = 200, description = "Every key, with its secret masked", body = Vec<ListedKey>)))]
 pub async fn list_keys(ledger: &Ledger) -> Outcome {
-    ok(&Vec::from_iter(ledger.keys().await?.into_iter().map(|(key, source)| ListedKey { key, source })))
+    ok(&Vec::from_iter(
+        ledger.keys().await?.into_iter().map(|(key, source)| ListedKey { key, source }),
+    ))
 }
 
 /// Create a key
@@ -35,7 +39,10 @@ pub async fn create_key(ledger: &Ledger, asked: Asked) -> Outcome {
     if !key.key.is_empty() {
         return Err(Refusal::invalid("leave `key` out: the gateway makes the secret"));
     }
-    with_status(StatusCode::CREATED, &ListedKey { key: ledger.create_key(key).await?, source: Source::Dynamic })
+    with_status(
+        StatusCode::CREATED,
+        &ListedKey { key: ledger.create_key(key).await?, source: Source::Dynamic },
+    )
 }
 
 /// Get a key
@@ -63,7 +70,9 @@ pub async fn update_key(ledger: &Ledger, name: &str, asked: Asked) -> Outcome {
     let mut patch = asked.object().await?;
     take_listed_fields(&mut patch, name)?;
     if patch.remove("key").is_some_and(|secret| !secret.as_str().is_some_and(Secret::is_mask)) {
-        return Err(Refusal::invalid("a key's secret cannot be changed: delete the key and create it again"));
+        return Err(Refusal::invalid(
+            "a key's secret cannot be changed: delete the key and create it again",
+        ));
     }
     ledger.change_key(name, |old| patched(old, &patch).map(Some)).await?;
     get_key(ledger, name).await

@@ -18,11 +18,19 @@ pub struct Notice {
 impl Notice {
     pub fn post(home: &Home, mut address: SocketAddr) -> Self {
         if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
         // It means nothing after a reboot, so it is not worth a sync.
         let written = paths::create_private_dir(&home.run()).and_then(|()| {
-            let mut file = paths::private_options().create(true).write(true).truncate(true).open(file(home))?;
+            let mut file = paths::private_options()
+                .create(true)
+                .write(true)
+                .truncate(true)
+                .open(file(home))?;
             std::io::Write::write_all(&mut file, address.to_string().as_bytes())
         });
         if let Err(error) = written {

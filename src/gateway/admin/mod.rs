@@ -31,15 +31,29 @@ pub struct Admin {
 }
 
 pub fn claims(path: &str) -> bool {
-    matches!(path, "/v1/usage" | "/v1/budget" | "/v1/logs" | "/v1/logs/tail" | "/v1/cache" | "/metrics" | "/dash")
-        || path.starts_with("/v1/admin/")
+    matches!(
+        path,
+        "/v1/usage"
+            | "/v1/budget"
+            | "/v1/logs"
+            | "/v1/logs/tail"
+            | "/v1/cache"
+            | "/metrics"
+            | "/dash"
+    ) || path.starts_with("/v1/admin/")
         || path.starts_with("/dash/")
 }
 
 impl Admin {
     /// `stopping` ends the replies that would otherwise never end.
-    pub fn new(router: Arc<Router>, home: Home, bound: SocketAddr, stopping: CancellationToken) -> Self {
-        let notice = (!router.config().origin.standalone).then(|| locate::Notice::post(&home, bound));
+    pub fn new(
+        router: Arc<Router>,
+        home: Home,
+        bound: SocketAddr,
+        stopping: CancellationToken,
+    ) -> Self {
+        let notice =
+            (!router.config().origin.standalone).then(|| locate::Notice::post(&home, bound));
         Self { router, home, stopping, bound, dash: Dash::default(), _notice: notice }
     }
 
@@ -53,7 +67,9 @@ impl Admin {
         let method = request.method().clone();
         let asked = Asked(request);
         match path.as_slice() {
-            ["dash", rest @ ..] => return self.dash.route(self, method.as_str(), rest, asked).await,
+            ["dash", rest @ ..] => {
+                return self.dash.route(self, method.as_str(), rest, asked).await;
+            }
             // A scraper on this machine needs no token.
             ["metrics"] if self.bound.ip().is_loopback() => {}
             _ => self.authorize(&asked).await?,
@@ -66,10 +82,18 @@ impl Admin {
             ("PATCH", ["v1", "admin", "keys", name]) => keys::update_key(ledger, name, asked).await,
             ("DELETE", ["v1", "admin", "keys", name]) => keys::delete_key(ledger, name).await,
             ("GET", ["v1", "admin", "providers"]) => providers::list_providers(ledger).await,
-            ("POST", ["v1", "admin", "providers"]) => providers::create_provider(router, asked).await,
-            ("GET", ["v1", "admin", "providers", name]) => providers::get_provider(ledger, name).await,
-            ("PATCH", ["v1", "admin", "providers", name]) => providers::update_provider(ledger, name, asked).await,
-            ("DELETE", ["v1", "admin", "providers", name]) => providers::delete_provider(ledger, name).await,
+            ("POST", ["v1", "admin", "providers"]) => {
+                providers::create_provider(router, asked).await
+            }
+            ("GET", ["v1", "admin", "providers", name]) => {
+                providers::get_provider(ledger, name).await
+            }
+            ("PATCH", ["v1", "admin", "providers", name]) => {
+                providers::update_provider(ledger, name, asked).await
+            }
+            ("DELETE", ["v1", "admin", "providers", name]) => {
+                providers::delete_provider(ledger, name).await
+            }
             ("GET", ["v1", "usage"]) => reports::usage(ledger, asked).await,
             ("GET", ["v1", "budget"]) => reports::budget(ledger).await,
             ("GET", ["v1", "logs"]) => reports::logs(ledger, asked).await,

@@ -8,7 +8,9 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::exchange::{Asked, Object, Outcome, Refusal, no_content, ok, patched, take_listed_fields, with_status};
+use super::exchange::{
+    Asked, Object, Outcome, Refusal, no_content, ok, patched, take_listed_fields, with_status,
+};
 use crate::config::{Provider, ProviderKind, Secret};
 use crate::router::Router;
 use crate::router::ledger::{EditError, Ledger, Source};
@@ -39,9 +41,13 @@ impl ListedProvider {
 /// Reads the settings of the provider `name` from a request, leaving out any secret sent back masked.
 pub fn read_patch(mut patch: Object, name: &str) -> Result<Object, Refusal> {
     take_listed_fields(&mut patch, name)?;
-    patch.retain(|_, value| !value.as_str().is_some_and(|text| Secret::is_mask(text) || text.contains(":****@")));
+    patch.retain(|_, value| {
+        !value.as_str().is_some_and(|text| Secret::is_mask(text) || text.contains(":****@"))
+    });
     if patch.get("api_key_command").is_some_and(|command| !command.is_null()) {
-        return Err(Refusal::invalid("api_key_command runs a program, so it can only be set in the config file"));
+        return Err(Refusal::invalid(
+            "api_key_command runs a program, so it can only be set in the config file",
+        ));
     }
     Ok(patch)
 }
@@ -49,7 +55,10 @@ pub fn read_patch(mut patch: Object, name: &str) -> Result<Object, Refusal> {
 /// Reads a new provider's name and settings from a request.
 pub async fn read_new(asked: Asked) -> Result<(String, Object), Refusal> {
     let body = asked.object().await?;
-    let name = body.get("name").and_then(Value::as_str).ok_or_else(|| Refusal::invalid("a provider needs a `name`"))?;
+    let name = body
+        .get("name")
+        .and_then(Value::as_str)
+        .ok_or_else(|| Refusal::invalid("a provider needs a `name`"))?;
     crate::config::check_name("provider", name).map_err(Refusal::invalid)?;
     let name = name.to_owned();
     read_patch(body, &name).map(|patch| (name, patch))
@@ -64,13 +73,18 @@ pub fn settled(provider: &Provider, name: &str) -> anyhow::Result<Provider> {
 pub async fn fetch_models(router: &Router, provider: &Provider) -> Result<Vec<String>, Refusal> {
     let fetch = async {
         let listing = crate::llm::provider::list_models(router.http(), provider);
-        let models = tokio::time::timeout(MODEL_LIST_PATIENCE, listing).await.context("it did not answer")??;
+        let models = tokio::time::timeout(MODEL_LIST_PATIENCE, listing)
+            .await
+            .context("it did not answer")??;
         anyhow::ensure!(!models.is_empty(), "its list is empty");
         Ok(models)
     };
     fetch.await.map_err(|error| {
         let message = format!("cannot get the models of `{}`: {error:#}", provider.name);
-        Refusal::new(StatusCode::BAD_GATEWAY, format!("{message}. Check its URL and key, or name its models"))
+        Refusal::new(
+            StatusCode::BAD_GATEWAY,
+            format!("{message}. Check its URL and key, or name its models"),
+        )
     })
 }
 
@@ -87,7 +101,9 @@ pub async fn models_of(router: &Router, provider: &Provider) -> Result<Vec<Strin
     responses((status = 200, description = "Every provider", body = Vec<ListedProvider>)))]
 pub async fn list_providers(ledger: &Ledger) -> Outcome {
     let providers = ledger.all_providers().await?;
-    ok(&Vec::from_iter(providers.iter().map(|(provider, source)| ListedProvider::new(provider, *source))))
+    ok(&Vec::from_iter(
+        providers.iter().map(|(provider, source)| ListedProvider::new(provider, *source)),
+    ))
 }
 
 /// Create a provider
@@ -103,8 +119,10 @@ pub async fn list_providers(ledger: &Ledger) -> Outcome {
 pub async fn create_provider(router: &Router, asked: Asked) -> Outcome {
     let (name, patch) = read_new(asked).await?;
     let mut provider = patched(&Provider::default(), &patch).map_err(Refusal::invalid)?;
-    provider.models = models_of(router, &settled(&provider, &name).map_err(Refusal::invalid)?).await?;
-    let listed = ListedProvider::new(&settled(&provider, &name).map_err(Refusal::invalid)?, Source::Dynamic);
+    provider.models =
+        models_of(router, &settled(&provider, &name).map_err(Refusal::invalid)?).await?;
+    let listed =
+        ListedProvider::new(&settled(&provider, &name).map_err(Refusal::invalid)?, Source::Dynamic);
     router.ledger().create_provider(&name, provider).await?;
     with_status(StatusCode::CREATED, &listed)
 }
@@ -122,7 +140,8 @@ pub async fn get_provider(ledger: &Ledger, name: &str) -> Outcome {
 }
 
 pub async fn find(ledger: &Ledger, name: &str) -> Result<(Provider, Source), EditError> {
-    let found = ledger.all_providers().await?.into_iter().find(|(provider, _)| provider.name == name);
+    let found =
+        ledger.all_providers().await?.into_iter().find(|(provider, _)| provider.name == name);
     found.ok_or_else(|| EditError::Missing("provider", name.into()))
 }
 

@@ -65,7 +65,9 @@ pub async fn logs(ledger: &Ledger, asked: Asked) -> Outcome {
         limit: asked.parameter("limit")?.unwrap_or(DEFAULT_LOG_LINES),
     };
     if filter.limit > MAX_LOG_LINES {
-        return Err(Refusal::invalid(format!("`limit` is at most {MAX_LOG_LINES}: page with `until`")));
+        return Err(Refusal::invalid(format!(
+            "`limit` is at most {MAX_LOG_LINES}: page with `until`"
+        )));
     }
     ok(&ledger.logs(filter).await.map_err(Refusal::unavailable)?)
 }
@@ -78,14 +80,18 @@ pub async fn logs(ledger: &Ledger, asked: Asked) -> Outcome {
 pub fn tail(ledger: &Ledger, stopping: CancellationToken) -> Outcome {
     let events = stream::unfold(ledger.tail(), async |mut records| {
         let event = match tokio::time::timeout(KEEP_ALIVE, records.recv()).await {
-            Ok(Ok(record)) => format!("data: {}\n\n", serde_json::to_string(&LogLine::from(&*record)).ok()?),
+            Ok(Ok(record)) => {
+                format!("data: {}\n\n", serde_json::to_string(&LogLine::from(&*record)).ok()?)
+            }
             Ok(Err(RecvError::Lagged(missed))) => format!(": {missed} missed\n\n"),
             Ok(Err(RecvError::Closed)) => return None,
             Err(_) => ": keep-alive\n\n".to_owned(),
         };
         Some((event, records))
     });
-    let events = stream::iter([": open\n\n".to_owned()]).chain(events).take_until(stopping.cancelled_owned());
+    let events = stream::iter([": open\n\n".to_owned()])
+        .chain(events)
+        .take_until(stopping.cancelled_owned());
     let body = StreamBody::new(events.map(|event| Ok(Frame::data(Bytes::from(event)))));
     Ok(respond(StatusCode::OK, "text/event-stream", "").map(|_| body.boxed_unsync()))
 }

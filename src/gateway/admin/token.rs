@@ -40,14 +40,17 @@ pub fn ensure(config: &Config, home: &Home) -> Result<Secret> {
 impl Admin {
     pub(in crate::gateway) async fn token(&self) -> Result<Secret, Refusal> {
         let (config, home) = (self.router.config(), self.home.clone());
-        let token = tokio::task::spawn_blocking(move || current(&config, &home)).await.ok().flatten();
-        let closed = "the admin API is closed: set admin_token in the config, or run `crabtalk dash`";
+        let token =
+            tokio::task::spawn_blocking(move || current(&config, &home)).await.ok().flatten();
+        let closed =
+            "the admin API is closed: set admin_token in the config, or run `crabtalk dash`";
         token.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, closed))
     }
 
     pub(in crate::gateway) async fn authorize(&self, asked: &Asked) -> Result<(), Refusal> {
         let expected = digest(self.token().await?.expose().as_bytes());
-        if presented_secrets(asked.0.headers()).any(|secret| digest(secret).ct_eq(&expected).into()) {
+        if presented_secrets(asked.0.headers()).any(|secret| digest(secret).ct_eq(&expected).into())
+        {
             return Ok(());
         }
         Err(Refusal::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong"))

@@ -24,7 +24,9 @@ async fn ask(mut daemon: Client) -> Result<Value> {
     let tasks = expect!(daemon, Request::ListTasks(Default::default()) => TaskList)?.tasks;
     let crons = expect!(daemon, Request::ListCrons(Default::default()) => CronList)?.crons;
 
-    let agents = agents.iter().map(|it| json!({"name": it.name, "description": it.description, "model": it.model}));
+    let agents = agents
+        .iter()
+        .map(|it| json!({"name": it.name, "description": it.description, "model": it.model}));
     let sessions = sessions.iter().map(|it| {
         json!({
             "id": it.id, "agent": it.agent, "sender": it.created_by, "title": it.title,

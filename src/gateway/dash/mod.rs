@@ -76,7 +76,8 @@ impl Dash {
 }
 
 fn asset(name: &str) -> Outcome {
-    let (_, content) = ASSETS.iter().find(|(known, _)| *known == name).ok_or_else(Refusal::no_route)?;
+    let (_, content) =
+        ASSETS.iter().find(|(known, _)| *known == name).ok_or_else(Refusal::no_route)?;
     let content_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -90,7 +91,10 @@ fn asset(name: &str) -> Outcome {
 }
 
 /// Runs file work off the async threads. Its errors are the asker's to fix.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Result<T, Refusal> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Refusal> {
     let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?.map_err(Refusal::invalid)
+    done.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+        .map_err(Refusal::invalid)
 }

@@ -40,19 +40,24 @@ impl Pulls {
         // In this order a pull that ends in between shows twice for a moment, rather than not at all.
         let (pulls, home) = (self.0.lock().clone(), admin.home.clone());
         let pulled = blocking(move || local::list(&home)).await?;
-        ok(&json!({"pulled": pulled, "pulls": pulls, "suggested": [local::DEFAULT_MODEL, local::SMALL_MODEL]}))
+        ok(
+            &json!({"pulled": pulled, "pulls": pulls, "suggested": [local::DEFAULT_MODEL, local::SMALL_MODEL]}),
+        )
     }
 
     pub fn start(&self, admin: &Admin, name: &str) -> Outcome {
         if !local::is_model_name(name) {
-            return Err(Refusal::invalid(format!("`{name}` is not a model's name: write org/repo or name:tag")));
+            return Err(Refusal::invalid(format!(
+                "`{name}` is not a model's name: write org/repo or name:tag"
+            )));
         }
         let cancel = admin.stopping.child_token();
         let mut pulls = self.0.lock();
         match pulls.get(name) {
             Some(pull) if pull.error.is_none() => return no_content(),
             None if pulls.len() >= MAX_PULLS => {
-                let message = format!("at most {MAX_PULLS} pulls are listed at once: cancel or dismiss one");
+                let message =
+                    format!("at most {MAX_PULLS} pulls are listed at once: cancel or dismiss one");
                 return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
             }
             _ => pulls.insert(name.into(), Pull { cancel: cancel.clone(), ..Pull::default() }),
@@ -73,7 +78,8 @@ impl Pulls {
         let (pulls, watched) = (self.clone(), name.clone());
         let report = move |Progress { stage, done, total }| {
             if let Some(pull) = pulls.0.lock().get_mut(&watched) {
-                (pull.converting, pull.done, pull.total) = (matches!(stage, Stage::Converting), done, total);
+                (pull.converting, pull.done, pull.total) =
+                    (matches!(stage, Stage::Converting), done, total);
             }
         };
         match local::pull(&home, &sources, &name, report).await {

@@ -30,8 +30,11 @@ pub async fn show(admin: &Admin) -> Outcome {
             "cooling_ms": cools.map(|(.., left)| left.as_millis() as u64).max(),
         })
     });
-    let models = router.models().into_iter().filter(|model| !config.aliases.contains_key(&*model.name));
-    let presets = presets::ALL.iter().map(|it| json!({"name": it.name, "kind": it.kind, "base_url": it.base_url}));
+    let models =
+        router.models().into_iter().filter(|model| !config.aliases.contains_key(&*model.name));
+    let presets = presets::ALL
+        .iter()
+        .map(|it| json!({"name": it.name, "kind": it.kind, "base_url": it.base_url}));
     ok(&json!({
         "editable": !config.origin.standalone,
         "requires_keys": ledger.requires_keys(),
@@ -93,7 +96,10 @@ struct Budget {
 pub async fn set_budget(admin: &Admin, name: &str, asked: Asked) -> Outcome {
     let (name, Budget { budget, reset }) = (name.to_owned(), asked.json().await?);
     let entry = budget.map_or(Value::Null, |budget| json!({"budget": budget, "reset": reset}));
-    save(admin, move |document| edit::patch(document, &["extensions", "budget", "keys", &name], &entry)).await
+    save(admin, move |document| {
+        edit::patch(document, &["extensions", "budget", "keys", &name], &entry)
+    })
+    .await
 }
 
 /// The provider as it would load once saved, with `${VAR}` expanded.
@@ -105,13 +111,18 @@ fn draft(admin: &Admin, saved: &Provider, patch: &Object, name: &str) -> Result<
             *value = config.origin.env.get(variable).unwrap_or_default().into();
         }
     }
-    patched(saved, &patch).and_then(|provider| providers::settled(&provider, name)).map_err(Refusal::invalid)
+    patched(saved, &patch)
+        .and_then(|provider| providers::settled(&provider, name))
+        .map_err(Refusal::invalid)
 }
 
 async fn patch_provider(admin: &Admin, name: String, patch: Value, exists: bool) -> Outcome {
     save(admin, move |document| {
         let keys = [edit::provider_section(document, &name), &name];
-        ensure!(edit::get(document, &keys).is_some() == exists, "config.toml has changed: reload the page");
+        ensure!(
+            edit::get(document, &keys).is_some() == exists,
+            "config.toml has changed: reload the page"
+        );
         if patch.is_null() {
             unpin(document, &name);
         }
@@ -122,7 +133,9 @@ async fn patch_provider(admin: &Admin, name: String, patch: Value, exists: bool)
 
 /// A pin to a provider that is gone would leave its model with none.
 fn unpin(document: &mut DocumentMut, provider: &str) {
-    let Some(pins) = document.get_mut("pins").and_then(|pins| pins.as_table_like_mut()) else { return };
+    let Some(pins) = document.get_mut("pins").and_then(|pins| pins.as_table_like_mut()) else {
+        return;
+    };
     let pinned = pins.iter().filter(|(_, target)| target.as_str() == Some(provider));
     for model in pinned.map(|(model, _)| model.to_owned()).collect::<Vec<_>>() {
         pins.remove(&model);
@@ -130,10 +143,14 @@ fn unpin(document: &mut DocumentMut, provider: &str) {
 }
 
 /// Edits `config.toml`, and has this process and the daemon read it again.
-async fn save(admin: &Admin, change: impl FnOnce(&mut DocumentMut) -> Result<()> + Send + 'static) -> Outcome {
+async fn save(
+    admin: &Admin,
+    change: impl FnOnce(&mut DocumentMut) -> Result<()> + Send + 'static,
+) -> Outcome {
     let (config, home) = (admin.router.config(), admin.home.clone());
     if config.origin.standalone {
-        let message = format!("this gateway runs on {}: change it there", config.origin.file.display());
+        let message =
+            format!("this gateway runs on {}: change it there", config.origin.file.display());
         return Err(Refusal::new(StatusCode::FORBIDDEN, message));
     }
     let reloaded = blocking(move || {
@@ -143,7 +160,9 @@ async fn save(admin: &Admin, change: impl FnOnce(&mut DocumentMut) -> Result<()>
     admin.router.reload(Arc::new(reloaded.await?)).await.map_err(Refusal::invalid)?;
     if let Ok(mut daemon) = Client::connect(&admin.home).await {
         let reload = daemon.request(Request::Reload(Default::default())).await;
-        reload.map_err(|error| Refusal::unavailable(error.context("saved, but the daemon did not reload")))?;
+        reload.map_err(|error| {
+            Refusal::unavailable(error.context("saved, but the daemon did not reload"))
+        })?;
     }
     no_content()
 }

@@ -20,7 +20,14 @@ fn every_admin_route_is_closed_without_the_token() {
             for (method, operation) in operations.as_object().unwrap() {
                 if operation["security"] == json!([{"admin_token": []}]) {
                     for token in ["", "wrong", "sk-a"] {
-                        gateway.send(&method.to_uppercase(), &path.replace("{name}", "a"), token, NOTHING).expect(401);
+                        gateway
+                            .send(
+                                &method.to_uppercase(),
+                                &path.replace("{name}", "a"),
+                                token,
+                                NOTHING,
+                            )
+                            .expect(401);
                     }
                     closed += 1;
                 }
@@ -38,13 +45,18 @@ fn a_key_is_patched_by_merging_and_takes_effect_at_once() {
         let provider = provider();
         let home = home(&provider, storage);
         let gateway = Gateway::start(&home);
-        let secret = gateway.create_key(json!({"name": "团队/a b", "models": ["m"], "rate_limit": {"rpm": 1, "tpm": 9000}}));
+        let secret = gateway.create_key(
+            json!({"name": "团队/a b", "models": ["m"], "rate_limit": {"rpm": 1, "tpm": 9000}}),
+        );
         let path = "/v1/admin/keys/%E5%9B%A2%E9%98%9F%2Fa%20b";
         assert_eq!([gateway.chat(&secret).status, gateway.chat(&secret).status], [200, 429]);
 
         let patch = json!({"models": null, "rate_limit": {"requests_per_minute": 5}});
         let patched = gateway.admin("PATCH", path, patch).expect(200).json();
-        assert_eq!((&patched["models"], &patched["rate_limit"]), (&json!(["*"]), &json!({"rpm": 5, "tpm": 9000})));
+        assert_eq!(
+            (&patched["models"], &patched["rate_limit"]),
+            (&json!(["*"]), &json!({"rpm": 5, "tpm": 9000}))
+        );
         assert_eq!(gateway.admin("PATCH", path, patched.clone()).expect(200).json(), patched);
         assert_eq!(gateway.report("/v1/admin/keys"), json!([patched]));
         gateway.chat(&secret).expect(200);
@@ -79,7 +91,13 @@ fn bad_requests_are_refused_with_their_cause() {
         ("DELETE", "/v1/admin/providers/main", NOTHING, 403, "config file"),
         ("POST", providers, json!({"name": "x", "kind": "opnai"}), 400, "kind"),
         ("POST", providers, json!({"name": "x", "api_key_command": "true"}), 400, "config file"),
-        ("POST", providers, json!({"name": "x", "base_url": "http://127.0.0.1:1"}), 502, "name its models"),
+        (
+            "POST",
+            providers,
+            json!({"name": "x", "base_url": "http://127.0.0.1:1"}),
+            502,
+            "name its models",
+        ),
         ("GET", "/v1/logs?since=yesterday", NOTHING, 400, "`since`"),
         ("POST", "/v1/usage", NOTHING, 405, "GET"),
     ] {
@@ -95,16 +113,22 @@ fn a_dynamic_provider_lists_its_models_serves_at_once_and_survives_a_restart() {
     let gateway = Gateway::start(&home);
     let settings = json!({"name": "added", "kind": "custom", "base_url": added.url(), "api_key": "first-secret"});
     let created = gateway.admin("POST", "/v1/admin/providers", settings).expect(201).json();
-    assert_eq!((&created["models"], &created["source"]), (&json!(["listed-1", "listed-2"]), &json!("dynamic")));
+    assert_eq!(
+        (&created["models"], &created["source"]),
+        (&json!(["listed-1", "listed-2"]), &json!("dynamic"))
+    );
     // What a listing shows can be sent back, and the mask does not replace the secret.
     gateway.admin("PATCH", "/v1/admin/providers/added", created).expect(200);
     gateway.chat_with("", ask("listed-1", "hello")).expect(200);
-    gateway.admin("PATCH", "/v1/admin/providers/added", json!({"api_key": "second-secret"})).expect(200);
+    gateway
+        .admin("PATCH", "/v1/admin/providers/added", json!({"api_key": "second-secret"}))
+        .expect(200);
     drop(gateway);
 
     let gateway = Gateway::start(&home);
     gateway.chat_with("", ask("listed-1", "hello")).expect(200);
-    let keys: Vec<_> = added.requests().iter().map(|request| request.header("authorization").to_owned()).collect();
+    let keys: Vec<_> =
+        added.requests().iter().map(|request| request.header("authorization").to_owned()).collect();
     assert_eq!(keys, ["Bearer first-secret", "Bearer first-secret", "Bearer second-secret"]);
     gateway.admin("DELETE", "/v1/admin/providers/added", NOTHING).expect(204);
     gateway.chat_with("", ask("listed-1", "hello")).expect(404);
@@ -114,12 +138,17 @@ fn a_dynamic_provider_lists_its_models_serves_at_once_and_survives_a_restart() {
 fn no_listing_log_or_file_shows_a_secret() {
     let provider = provider();
     let configured = "sk-configured-0123456789abcdef";
-    let home = home(&provider, &format!("[[keys]]\nname = 'a'\nkey = '{configured}'\n[extensions.logging]"));
+    let home = home(
+        &provider,
+        &format!("[[keys]]\nname = 'a'\nkey = '{configured}'\n[extensions.logging]"),
+    );
     let gateway = Gateway::spawn(home.command(&["serve", "--bind", "127.0.0.1:0", "-vvv"]));
     let made = gateway.create_key(json!({"name": "made"}));
     let mut shown = gateway.chat_with(&made, ask("m", "fail")).expect(500).body;
     shown += &gateway.chat(&format!("{configured}x")).expect(401).body;
-    for path in ["/v1/admin/keys", "/v1/admin/providers", "/v1/logs", "/metrics", "/dash/api/routing"] {
+    for path in
+        ["/v1/admin/keys", "/v1/admin/providers", "/v1/logs", "/metrics", "/dash/api/routing"]
+    {
         shown += &gateway.admin("GET", path, NOTHING).expect(200).body;
     }
     shown += &gateway.log();
@@ -140,16 +169,27 @@ fn the_log_follows_each_request_by_its_id_and_keeps_only_so_many() {
         let home = home(&provider, &format!("{storage}{KEYS}[extensions.audit]\nmax_records = 3"));
         let gateway = Gateway::start(&home);
         let mut tail = Response::read(gateway.open("GET", "/v1/logs/tail", &bearer(ADMIN), ""));
-        let id = |key, model| Value::from(gateway.chat_with(key, ask(model, "hello")).headers["x-request-id"].clone());
-        let [_, second, third, refused] = [id("sk-a", "m"), id("sk-a", "other"), id("sk-b", "m"), id("", "m")];
+        let id = |key, model| {
+            Value::from(gateway.chat_with(key, ask(model, "hello")).headers["x-request-id"].clone())
+        };
+        let [_, second, third, refused] =
+            [id("sk-a", "m"), id("sk-a", "other"), id("sk-b", "m"), id("", "m")];
         tail.until(refused.as_str().unwrap());
 
         let ids = |query: &str| {
             let lines = gateway.report(&format!("/v1/logs?{query}"));
-            lines.as_array().unwrap().iter().map(|line| line["request_id"].clone()).collect::<Value>()
+            lines
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|line| line["request_id"].clone())
+                .collect::<Value>()
         };
         assert_eq!(ids(""), json!([refused, third, second]));
-        assert_eq!([ids("key=b"), ids("model=other"), ids("limit=1")], [json!([third]), json!([second]), json!([refused])]);
+        assert_eq!(
+            [ids("key=b"), ids("model=other"), ids("limit=1")],
+            [json!([third]), json!([second]), json!([refused])]
+        );
         assert_eq!([ids("until=1000"), ids("since=99999999999999")], [json!([]), json!([])]);
     });
 }

@@ -28,10 +28,16 @@ fn a_turn_and_its_title_are_metered_under_the_agent_and_seen_by_a_gateway_beside
 #[test]
 fn a_capped_agent_stops_and_says_so_also_after_a_restart() {
     let provider = Provider::echo();
-    let home = Home::with(&provider, &format!("{PRICE}[extensions.budget.keys.'agent:crab']\nbudget = 0.05"));
+    let home = Home::with(
+        &provider,
+        &format!("{PRICE}[extensions.budget.keys.'agent:crab']\nbudget = 0.05"),
+    );
     let daemon = Daemon::start(&home);
     daemon.say("hello").ok();
-    assert_contains(daemon.say("more").end.error, "the agent `crab` has spent $0.0700 of its $0.0500 budget");
+    assert_contains(
+        daemon.say("more").end.error,
+        "the agent `crab` has spent $0.0700 of its $0.0500 budget",
+    );
     daemon.stop();
     assert_contains(Daemon::start(&home).say("more").end.error, "has spent");
     assert_eq!(provider.server.requests().len(), 1);

@@ -16,22 +16,42 @@ fn a_key_comes_in_either_header_and_a_wrong_one_reaches_no_provider() {
     let home = home(&provider, KEYS);
     let gateway = Gateway::start(&home);
     let status = |headers: &str| {
-        Replied::read(gateway.open("POST", "/v1/chat/completions", headers, &ask("m", "hello").to_string())).status
+        Replied::read(gateway.open(
+            "POST",
+            "/v1/chat/completions",
+            headers,
+            &ask("m", "hello").to_string(),
+        ))
+        .status
     };
-    for refused in ["", "authorization: Bearer sk-aa\r\n", "authorization: Basic sk-a\r\n", &bearer(ADMIN)] {
+    for refused in
+        ["", "authorization: Bearer sk-aa\r\n", "authorization: Basic sk-a\r\n", &bearer(ADMIN)]
+    {
         assert_eq!(status(refused), 401, "{refused}");
     }
     assert!(provider.requests().is_empty());
-    for good in ["authorization: bearer sk-a\r\n", "x-api-key: sk-a\r\n", "authorization: Bearer x\r\nx-api-key: sk-b\r\n"] {
+    for good in [
+        "authorization: bearer sk-a\r\n",
+        "x-api-key: sk-a\r\n",
+        "authorization: Bearer x\r\nx-api-key: sk-b\r\n",
+    ] {
         assert_eq!(status(good), 200, "{good}");
     }
-    assert!(provider.requests().iter().all(|request| request.header("authorization").ends_with(PROVIDER_KEY)));
+    assert!(
+        provider
+            .requests()
+            .iter()
+            .all(|request| request.header("authorization").ends_with(PROVIDER_KEY))
+    );
 }
 
 #[test]
 fn a_key_sees_and_uses_only_its_models_and_providers() {
     let (main, second) = (provider(), provider());
-    let home = home(&main, &format!("[providers.second]\nbase_url = '{}/v1'\nmodels = ['m', 'own']", second.url()));
+    let home = home(
+        &main,
+        &format!("[providers.second]\nbase_url = '{}/v1'\nmodels = ['m', 'own']", second.url()),
+    );
     let gateway = Gateway::start(&home);
     let by_model = gateway.create_key(json!({"name": "by-model", "models": ["o*"]}));
     assert_eq!(models(&gateway, &by_model), ["other", "own"]);
@@ -50,7 +70,9 @@ fn an_expired_key_is_told_so() {
     let home = home(&provider, "[[keys]]\nname = 'old'\nkey = 'sk-old'\nexpires_at = 2020-01-01");
     let gateway = Gateway::start(&home);
     assert_contains(gateway.chat("sk-old").expect(401).body, "expired");
-    gateway.chat(&gateway.create_key(json!({"name": "new", "expires_at": "2999-01-01T00:00:00Z"}))).expect(200);
+    gateway
+        .chat(&gateway.create_key(json!({"name": "new", "expires_at": "2999-01-01T00:00:00Z"})))
+        .expect(200);
 }
 
 #[test]
@@ -93,7 +115,10 @@ fn anonymous_callers_can_be_let_in_beside_keys() {
 #[test]
 fn a_provider_key_can_come_from_a_command() {
     let provider = provider();
-    let more = format!("[providers.vault]\nbase_url = '{}/v1'\nmodels = ['v']\napi_key_command = 'echo from-the-vault'", provider.url());
+    let more = format!(
+        "[providers.vault]\nbase_url = '{}/v1'\nmodels = ['v']\napi_key_command = 'echo from-the-vault'",
+        provider.url()
+    );
     let home = home(&provider, &more);
     let gateway = Gateway::start(&home);
     gateway.chat_with("", ask("v", "hello")).expect(200);

@@ -29,10 +29,11 @@ fn fifty_at_once_against_a_budget_for_ten_admit_ten() {
         assert_eq!((burst(&[&gateway], "sk-a"), provider.requests().len()), (10, 10));
         assert_eq!(gateway.chat("sk-a").expect(429).headers["x-should-retry"], "false");
         gateway.chat("sk-b").expect(200);
-        let line = |key, spent, budget, left| {
-            json!({"key": key, "spent_usd": spent, "budget_usd": budget, "remaining_usd": left, "reset": "never", "resets_on": null})
-        };
-        assert_eq!(gateway.report("/v1/budget"), json!([line("a", 0.1, 0.1, 0.0), line("b", 0.01, 5.0, 4.99)]));
+        let line = |key, spent, budget, left| json!({"key": key, "spent_usd": spent, "budget_usd": budget, "remaining_usd": left, "reset": "never", "resets_on": null});
+        assert_eq!(
+            gateway.report("/v1/budget"),
+            json!([line("a", 0.1, 0.1, 0.0), line("b", 0.01, 5.0, 4.99)])
+        );
     });
 }
 
@@ -40,7 +41,8 @@ fn fifty_at_once_against_a_budget_for_ten_admit_ten() {
 fn streamed_and_plain_tokens_both_count_toward_the_limit() {
     on_every_store(|storage| {
         let provider = provider();
-        let home = home(&provider, &format!("{storage}[extensions.rate_limit]\ntokens_per_minute = 400"));
+        let home =
+            home(&provider, &format!("{storage}[extensions.rate_limit]\ntokens_per_minute = 400"));
         let gateway = Gateway::start(&home);
         let mut streamed = ask("m", "hello");
         streamed["stream"] = true.into();
@@ -57,9 +59,14 @@ fn a_dropped_stream_is_billed_so_far_and_gives_back_its_reservation() {
         let home = home(&provider, &format!("{storage}[extensions.budget]\ndefault_budget = 0.05"));
         let gateway = Gateway::start(&home);
         drop(gateway.stall(""));
-        let line = wait_for("the hang-up to be booked", || gateway.report("/v1/logs").get(0).cloned());
+        let line =
+            wait_for("the hang-up to be booked", || gateway.report("/v1/logs").get(0).cloned());
         assert_eq!((&line["status"], &line["estimated"]), (&json!(499), &json!(true)));
-        assert!(line["prompt_tokens"].as_u64() > Some(0) && line["completion_tokens"].as_u64() > Some(0), "{line}");
+        assert!(
+            line["prompt_tokens"].as_u64() > Some(0)
+                && line["completion_tokens"].as_u64() > Some(0),
+            "{line}"
+        );
         assert_eq!(gateway.report("/v1/budget")[0]["spent_usd"], line["cost_usd"]);
         gateway.chat("").expect(200);
     });
@@ -85,7 +92,10 @@ fn cached_tokens_have_their_own_price_and_a_missing_count_is_estimated() {
     gateway.chat_with("", ask("m", "silent")).expect(200);
     let logs = gateway.report("/v1/logs");
     assert_eq!((&logs[1]["cost_usd"], &logs[1]["estimated"]), (&json!(0.0088), &json!(false)));
-    assert!(logs[0]["estimated"] == true && logs[0]["completion_tokens"].as_u64() > Some(0), "{logs}");
+    assert!(
+        logs[0]["estimated"] == true && logs[0]["completion_tokens"].as_u64() > Some(0),
+        "{logs}"
+    );
 }
 
 #[test]
@@ -99,7 +109,8 @@ fn a_model_that_a_budget_cannot_count_is_warned_of_at_the_start() {
 fn the_cache_serves_a_key_only_its_own_answers_and_for_free() {
     on_every_store(|storage| {
         let provider = provider();
-        let home = home(&provider, &format!("{storage}{KEYS}[extensions.cache]\nttl_seconds = 600"));
+        let home =
+            home(&provider, &format!("{storage}{KEYS}[extensions.cache]\nttl_seconds = 600"));
         let gateway = Gateway::start(&home);
         let calls_after = |key| (gateway.chat(key).expect(200).body, provider.requests().len());
         let (answer, _) = calls_after("sk-a");

@@ -24,9 +24,13 @@ impl Drop for Finished<'_> {
 #[test]
 fn redis_killed_under_load_gives_503_then_recovers_with_every_request_counted_once() {
     let (provider, mut redis) = (provider(), Redis::start());
-    let home = home(&provider, &format!("{}{KEYS}[extensions.budget.keys.a]\nbudget = 1000", redis.storage()));
+    let home = home(
+        &provider,
+        &format!("{}{KEYS}[extensions.budget.keys.a]\nbudget = 1000", redis.storage()),
+    );
     let gateway = Gateway::start(&home);
-    let (served, refused, finished) = (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
+    let (served, refused, finished) =
+        (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let _finished = Finished(&finished);
         for _ in 0..4 {
@@ -80,7 +84,10 @@ fn kill_9_on_sqlite_keeps_keys_and_written_spend_and_leaves_no_reservation() {
     assert_eq!(burst(&[&Gateway::start(&home)], &key), 2);
     let file = home.path("crabtalk.db");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let check: String = rusqlite::Connection::open(file).unwrap().query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
+    let check: String = rusqlite::Connection::open(file)
+        .unwrap()
+        .query_row("PRAGMA integrity_check", [], |row| row.get(0))
+        .unwrap();
     assert_eq!(check, "ok");
 }
 
@@ -102,10 +109,19 @@ fn a_disk_that_refuses_writes_fails_edits_keeps_budgets_and_recovers() {
     let provider = provider();
     let home = home(&provider, &format!("{KEYS}[extensions.budget]\ndefault_budget = 0.1"));
     let mut command = home.program("sh");
-    command.args(["-c", "trap '' XFSZ; exec \"$0\" serve --bind 127.0.0.1:0", env!("CARGO_BIN_EXE_crabtalk")]);
+    command.args([
+        "-c",
+        "trap '' XFSZ; exec \"$0\" serve --bind 127.0.0.1:0",
+        env!("CARGO_BIN_EXE_crabtalk"),
+    ]);
     let gateway = Gateway::spawn(command);
     let limit_files_to = |current| {
-        prlimit(Pid::from_raw(gateway.pid() as i32), Resource::Fsize, Rlimit { current, maximum: None }).unwrap()
+        prlimit(
+            Pid::from_raw(gateway.pid() as i32),
+            Resource::Fsize,
+            Rlimit { current, maximum: None },
+        )
+        .unwrap()
     };
     limit_files_to(Some(4096));
     gateway.admin("POST", "/v1/admin/keys", json!({"name": "app"})).expect(503);

@@ -30,17 +30,29 @@ fn answer(request: &Request) -> Reply {
     let body = request.json();
     let prompt = body["messages"][0]["content"].as_str().unwrap_or_default().to_owned();
     let usage = match prompt.as_str() {
-        "fail" => return Reply::json(500, json!({"error": {"message": format!("bad {}", request.header("authorization"))}})),
+        "fail" => {
+            return Reply::json(
+                500,
+                json!({"error": {"message": format!("bad {}", request.header("authorization"))}}),
+            );
+        }
         "silent" => Value::Null,
-        "cached" => json!({"prompt_tokens": 100, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 80}}),
+        "cached" => {
+            json!({"prompt_tokens": 100, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 80}})
+        }
         _ => json!({"prompt_tokens": 100, "completion_tokens": 100, "total_tokens": 200}),
     };
     if body["stream"] != true {
         let choice = json!({"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"});
-        return Reply::json(200, json!({"id": "c", "object": "chat.completion", "choices": [choice], "usage": usage}));
+        return Reply::json(
+            200,
+            json!({"id": "c", "object": "chat.completion", "choices": [choice], "usage": usage}),
+        );
     }
     Reply::stream("text/event-stream", move |out| {
-        let event = |choices: Value, usage: &Value| format!("data: {}\n\n", json!({"id": "c", "choices": choices, "usage": usage}));
+        let event = |choices: Value, usage: &Value| {
+            format!("data: {}\n\n", json!({"id": "c", "choices": choices, "usage": usage}))
+        };
         for word in ["one ", "two ", "last"] {
             out.send(event(json!([{"index": 0, "delta": {"content": word}}]), &Value::Null))?;
         }
@@ -147,7 +159,10 @@ impl Gateway {
     /// Returns its secret.
     #[track_caller]
     pub fn create_key(&self, settings: Value) -> String {
-        self.admin("POST", "/v1/admin/keys", settings).expect(201).json()["key"].as_str().unwrap().into()
+        self.admin("POST", "/v1/admin/keys", settings).expect(201).json()["key"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     pub fn chat(&self, key: &str) -> Replied {
@@ -161,7 +176,12 @@ impl Gateway {
     /// A stream that has begun and will not end until it is dropped.
     pub fn stall(&self, key: &str) -> Response {
         let request = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "stall"}]});
-        let mut stream = Response::read(self.open("POST", "/v1/chat/completions", &bearer(key), &request.to_string()));
+        let mut stream = Response::read(self.open(
+            "POST",
+            "/v1/chat/completions",
+            &bearer(key),
+            &request.to_string(),
+        ));
         stream.until("last");
         stream
     }
@@ -185,7 +205,8 @@ pub fn ask(model: &str, prompt: &str) -> Value {
 /// Sends fifty requests, dealt among the gateways, before it reads any reply. Returns how many were served.
 pub fn burst(gateways: &[&Gateway], key: &str) -> usize {
     let body = ask("m", "hello").to_string();
-    let open = |gateway: &&Gateway| gateway.open("POST", "/v1/chat/completions", &bearer(key), &body);
+    let open =
+        |gateway: &&Gateway| gateway.open("POST", "/v1/chat/completions", &bearer(key), &body);
     let streams: Vec<_> = gateways.iter().cycle().take(50).map(open).collect();
     let statuses: Vec<_> = streams.into_iter().map(|stream| Replied::read(stream).status).collect();
     assert!(statuses.iter().all(|status| [200, 429].contains(status)), "{statuses:?}");
@@ -224,18 +245,41 @@ impl Redis {
 
     fn launch(dir: &tempfile::TempDir) -> Child {
         let mut command = Command::new("redis-server");
-        command.args(["--port", "0", "--unixsocket", "socket", "--save", "", "--appendonly", "yes", "--appendfsync", "no"]);
-        let process = command.current_dir(dir).stdout(Stdio::null()).spawn().expect("redis-server is on PATH");
+        command.args([
+            "--port",
+            "0",
+            "--unixsocket",
+            "socket",
+            "--save",
+            "",
+            "--appendonly",
+            "yes",
+            "--appendfsync",
+            "no",
+        ]);
+        let process = command
+            .current_dir(dir)
+            .stdout(Stdio::null())
+            .spawn()
+            .expect("redis-server is on PATH");
         let ping = || {
-            let (mut socket, mut reply) = (UnixStream::connect(dir.path().join("socket")).ok()?, [0; 5]);
-            socket.write_all(b"PING\r\n").and_then(|()| socket.read_exact(&mut reply)).ok().map(|()| reply)
+            let (mut socket, mut reply) =
+                (UnixStream::connect(dir.path().join("socket")).ok()?, [0; 5]);
+            socket
+                .write_all(b"PING\r\n")
+                .and_then(|()| socket.read_exact(&mut reply))
+                .ok()
+                .map(|()| reply)
         };
         wait_until("Redis to answer", || ping() == Some(*b"+PONG"));
         process
     }
 
     pub fn storage(&self) -> String {
-        format!("[storage]\nkind = 'redis'\npath = 'redis+unix://{}/socket'\n", self.dir.path().display())
+        format!(
+            "[storage]\nkind = 'redis'\npath = 'redis+unix://{}/socket'\n",
+            self.dir.path().display()
+        )
     }
 
     pub fn kill(&mut self) {

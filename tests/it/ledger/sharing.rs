@@ -33,7 +33,9 @@ fn keys_providers_cache_and_spend_are_shared_and_a_revoked_key_stops_within_a_se
 
         let added = json!({"name": "added", "base_url": provider.url(), "models": ["new"]});
         one.admin("POST", "/v1/admin/providers", added).expect(201);
-        wait_until("the provider to reach the other", || two.chat_with(&key, ask("new", "hello")).status == 200);
+        wait_until("the provider to reach the other", || {
+            two.chat_with(&key, ask("new", "hello")).status == 200
+        });
         one.chat_with(&key, ask("m", "again")).expect(200);
         wait_until("the spend to reach the other", || two.chat(&key).status == 429);
 
