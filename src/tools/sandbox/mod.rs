@@ -7,7 +7,7 @@
 mod linux;
 mod placeholders;
 mod plan;
-#[cfg(any(target_os = "macos", test))]
+#[cfg(any(target_os = "macos", all(test, unix)))]
 mod seatbelt;
 mod supervisor;
 

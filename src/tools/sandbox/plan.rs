@@ -79,9 +79,12 @@ impl Plan {
         let workspace = resolve(&home.workspace());
 
         let secrets = of_user(SECRET_FOLDERS).chain(of_user(OTHER_SECRETS).filter(present));
-        let secrets = secrets.chain(hidden.iter().cloned()).chain(own_state(home));
+        let own = links_in([home.root().to_owned(), home.local(), home.service_configs()]);
+        let own = own.filter(|link| *link != home.workspace()).chain([home.root().to_owned()]);
+        let secrets = secrets.chain(hidden.iter().cloned()).chain(own);
         let fixed = of_user(SKILL_FOLDERS).chain(of_user(START_UP).filter(present));
-        let fixed = fixed.chain(env::current_exe());
+        let linked = links_in(of_user(SKILL_FOLDERS).chain([home.skills(), home.agents()]));
+        let fixed = fixed.chain(linked).chain(env::current_exe());
         let guarded: Vec<_> = (secrets.map(|path| (path, Level::Hidden)))
             .chain(fixed.map(|path| (path, Level::ReadOnly)))
             .map(|(path, level)| (resolve(&path), path, level))
@@ -162,13 +165,11 @@ impl Plan {
     }
 }
 
-/// Our home folder, and whatever its entries link to, as with a config kept among dotfiles.
-fn own_state(home: &Home) -> Vec<PathBuf> {
-    let root = home.root();
-    let folders = [root.to_owned(), home.local()].into_iter();
-    let entries = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    let links = entries.filter(|path| path.is_symlink() && *path != home.workspace());
-    [root.to_owned()].into_iter().chain(links).collect()
+/// The links in `folders`. People keep a config or a skill among their dotfiles and link to it.
+fn links_in(folders: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+    let entries = folders.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|link| link.path())
 }
 
 fn is_within(path: &Path, zone: &Path) -> bool {
@@ -253,11 +254,14 @@ mod tests {
     fn what_a_secret_links_to_is_hidden_as_well() {
         let link = |user: &Path| {
             symlink("dotfiles/ssh", user.join(".ssh")).unwrap();
+            fs::create_dir_all(user.join(".claude/skills")).unwrap();
+            symlink("../../dotfiles/skill", user.join(".claude/skills/mine")).unwrap();
             symlink("../dotfiles/crab.toml", user.join(".crabtalk/config.toml")).unwrap();
         };
         let expected = [
             ("dotfiles/ssh/id", Hidden),
             ("dotfiles/crab.toml", Hidden),
+            ("dotfiles/skill/SKILL.md", ReadOnly),
             ("dotfiles/vimrc", Writable),
         ];
         check(link, "dotfiles", &expected);
