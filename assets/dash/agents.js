@@ -11,7 +11,7 @@ export async function agents(root, signal) {
   const today = () => new Date().toISOString().slice(0, 10);
   const load = () => Promise.all([get("/dash/api/agents"), get(`/v1/usage?since=${today()}`)]);
   root.append(heading("Agents"));
-  await live(root, signal, { load, draw, every: () => 2000 });
+  await live(root, signal, { load, draw, every: 2000 });
 }
 
 const brief = (text) => ([...text].length > 160 ? `${[...text].slice(0, 160).join("")}…` : text);

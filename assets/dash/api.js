@@ -55,6 +55,8 @@ export async function follow(signal, { opened, received, lost }) {
         const lines = (partial + chunk.value).split("\n");
         partial = lines.pop();
         received(lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6))));
+        // Under a flood, what arrives meanwhile is drawn in one go.
+        await pause(200);
       }
     } catch {
       // Every way of losing the stream is shown alike, below.

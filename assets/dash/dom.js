@@ -56,6 +56,7 @@ export const guarded = (action) => async (event) => {
     await action(event);
   } catch (error) {
     toast(error.message);
+    if (error instanceof TypeError) reportError(error);
   }
 };
 
@@ -65,7 +66,7 @@ export function button(text, action, { kind = "", subject } = {}) {
 }
 
 /** A column is [title, cell from an item, class]. */
-export function row(columns, item) {
+function row(columns, item) {
   return h("tr", {}, columns.map(([title, cell, kind]) => h("td", { class: kind, "data-label": title }, cell(item))));
 }
 
@@ -77,11 +78,18 @@ export function table(columns, items, whenEmpty) {
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, columns.map(title))), body));
 }
 
+/** Runs `action` again and again, while the page is open and in view. */
+export async function poll(signal, milliseconds, action) {
+  for (await pause(milliseconds); !signal.aborted; await pause(milliseconds)) {
+    if (!document.hidden) await action();
+  }
+}
+
 /**
- * Keeps `root` showing `draw(await load())` while the page is open and in view. It redraws only when
- * the data changed, and not under someone's typing. Returns a function that refreshes at once.
+ * Keeps `root` showing `draw(await load())`. It redraws only when the data has changed, and
+ * not under someone's typing. Returns a function that refreshes at once.
  */
-export async function live(root, signal, { load, draw, every = () => 3000 }) {
+export async function live(root, signal, { load, draw, every = 3000 }) {
   const problem = h("p", { class: "notice bad", role: "alert" });
   const content = stack();
   let latest = await load();
@@ -89,7 +97,7 @@ export async function live(root, signal, { load, draw, every = () => 3000 }) {
   root.append(problem, content);
 
   let asked = 0;
-  async function refresh({ polite = false } = {}) {
+  async function update(polite) {
     const turn = ++asked;
     try {
       const data = await load();
@@ -102,10 +110,6 @@ export async function live(root, signal, { load, draw, every = () => 3000 }) {
       problem.textContent = error.message;
     }
   }
-  (async () => {
-    for (await pause(every(latest)); !signal.aborted; await pause(every(latest))) {
-      if (!document.hidden) await refresh({ polite: true });
-    }
-  })();
-  return refresh;
+  poll(signal, every, () => update(true));
+  return () => update(false);
 }

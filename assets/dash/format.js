@@ -10,6 +10,9 @@ const fraction = formatter({ style: "currency", currency: "USD", maximumSignific
 /** Cents, or as many more digits as a small sum needs. */
 export const dollars = (sum) => (sum > 0 && sum < 0.01 ? fraction(sum) : cents(sum));
 
+/** What one request costs, in a fixed number of digits so that a column lines up. */
+export const price = formatter({ style: "currency", currency: "USD", minimumFractionDigits: 4 });
+
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(milliseconds) {

@@ -24,7 +24,7 @@ function limits({ rate_limit: rate, budget }) {
   const parts = [
     rate?.rpm != null && `${whole(rate.rpm)} requests/min`,
     rate?.tpm != null && `${whole(rate.tpm)} tokens/min`,
-    budget !== null && dollars(budget),
+    budget !== null && `${dollars(budget)} budget`,
   ];
   return parts.filter(Boolean).join(" · ") || h("span", { class: "muted" }, "Defaults");
 }
@@ -62,8 +62,8 @@ function draw({ all, budgets, editable, unpriced, open }, refresh) {
   const keyColumns = [
     ["Name", (key) => [h("strong", {}, key.name), h("small", {}, code(key.key || "empty"))], "wide"],
     ["Models", mayUse],
-    ["Limits", limits],
     ["Expires", expiry],
+    ["Limits", limits, "wide"],
     ["Actions", keyActions, "actions"],
   ];
   const budgetColumns = [

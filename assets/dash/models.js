@@ -13,7 +13,7 @@ export async function models(root, signal) {
     return data;
   }
   root.append(heading("Local models"));
-  const refresh = await live(root, signal, { load, draw: (data) => draw(data, () => refresh()), every: () => 1000 });
+  const refresh = await live(root, signal, { load, draw: (data) => draw(data, () => refresh()), every: 1000 });
   root.append(finder(suggested, refresh));
 }
 

@@ -2,8 +2,8 @@
 
 import { follow, get, path } from "./api.js";
 import { chart, sum } from "./chart.js";
-import { badge, button, card, code, empty, fill, h, heading, live, note, row, table } from "./dom.js";
-import { compact, dollars, duration, moment, plural, whole } from "./format.js";
+import { badge, button, card, code, empty, fill, h, heading, live, note, poll, table } from "./dom.js";
+import { compact, dollars, duration, moment, plural, price, whole } from "./format.js";
 
 const TAIL_LENGTH = 100;
 const CHARTED_MODELS = 4;
@@ -76,7 +76,7 @@ const COLUMNS = [
   ["Latency", (line) => duration(line.latency_ms), "number"],
   ["First token", (line) => (line.first_token_ms === null ? "–" : duration(line.first_token_ms)), "number"],
   ["Tokens in / out", (line) => `${about(line)}${whole(line.prompt_tokens)} / ${whole(line.completion_tokens)}`, "number"],
-  ["Cost", (line) => about(line) + dollars(line.cost_usd), "number"],
+  ["Cost", (line) => about(line) + price(line.cost_usd), "number"],
   ["Retries", (line) => (line.retries ? badge(line.retries, "warn") : "0"), "number"],
 ];
 
@@ -85,7 +85,7 @@ function tail(signal) {
   let paused = false;
   const body = h("div");
   const state = h("span", { role: "status" });
-  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter requests", oninput: draw });
+  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter requests", oninput: () => draw() });
   const toggle = button("Pause", () => {
     paused = !paused;
     toggle.textContent = toggle.ariaLabel = paused ? "Resume" : "Pause";
@@ -96,28 +96,30 @@ function tail(signal) {
     return [key, model, provider, status, error, request_id].join(" ").toLowerCase().includes(filter.value.toLowerCase());
   }
 
-  function draw() {
+  function draw(fresh = new Set()) {
     if (!lines.length) return fill(body, empty("No requests yet. Point an app at ", code(`${location.origin}/v1`), "."));
-    fill(body, table(COLUMNS, lines.filter(matches), `None of the last ${plural(lines.length, "request")} matches.`));
+    const shown = lines.filter(matches);
+    fill(body, table(COLUMNS, shown, `None of the last ${plural(lines.length, "request")} matches.`));
+    body.querySelectorAll("tbody tr").forEach((row, index) => row.classList.toggle("fresh", fresh.has(shown[index])));
   }
 
   function received(arrivals) {
-    // A request that ends while the history loads comes both ways.
-    const fresh = arrivals.slice(-TAIL_LENGTH).filter((line) => !lines.some((known) => known.request_id === line.request_id));
-    lines = [...fresh.toReversed(), ...lines].slice(0, TAIL_LENGTH);
-    if (paused || !fresh.length) return;
-    const rows = body.querySelector("tbody");
-    if (!rows) return draw();
-    for (const line of fresh.filter(matches)) rows.prepend(Object.assign(row(COLUMNS, line), { className: "fresh" }));
-    while (rows.children.length > TAIL_LENGTH) rows.lastChild.remove();
+    const known = new Set(lines.map((line) => line.request_id));
+    const fresh = new Set(arrivals.filter((line) => !known.has(line.request_id)));
+    lines = [...fresh, ...lines].sort((a, b) => b.timestamp - a.timestamp).slice(0, TAIL_LENGTH);
+    if (!paused && lines.some((line) => fresh.has(line))) draw(known.size ? fresh : undefined);
   }
 
+  // The stream has only this process's requests. A daemon's or another gateway's are in the log.
+  const readLog = () => get(`/v1/logs?limit=${TAIL_LENGTH}`).then(received, () => {});
+
   async function opened() {
-    lines = await get(`/v1/logs?limit=${TAIL_LENGTH}`).catch(() => lines);
+    await readLog();
     fill(state, badge("Live", "good"));
     draw();
   }
 
+  poll(signal, 3000, readLog);
   follow(signal, { opened, received, lost: () => fill(state, badge("Reconnecting", "warn")) });
   return card("Requests", [state, filter, toggle], body);
 }

@@ -19,7 +19,8 @@ pub struct Args {
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    let token = token::ensure(&context.config()?, &context.home)?;
+    let config = context.config()?;
+    let token = token::ensure(&config, &context.home)?;
     if let Some(url) = locate::running(&context.home).await {
         return present(context, &args, &url, token).await.map(|()| ExitCode::SUCCESS);
     }
@@ -31,7 +32,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
             }
         }
     };
-    let mut serving = std::pin::pin!(serve::run(context, serve::Args::default()));
+    let mut serving = std::pin::pin!(serve::serve(context, config, None, 0));
     tokio::select! {
         ended = &mut serving => return ended,
         presented = presenting => presented?,

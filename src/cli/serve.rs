@@ -20,7 +20,7 @@ use crate::gateway::Gateway;
 use crate::paths::Home;
 use crate::router::Router;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The config file [default: the home folder's, or else ./crabllm.toml]
     #[arg(short, long, value_name = "FILE")]
@@ -34,12 +34,22 @@ pub struct Args {
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    start_logging(args.verbose);
-    let mut signals = Signals::new()?;
     let config = load(context, args.config.as_deref())?;
+    serve(context, config, args.bind.as_deref(), args.verbose).await
+}
+
+/// Serves `config` until a signal stops it.
+pub(super) async fn serve(
+    context: &Context,
+    config: Config,
+    bind: Option<&str>,
+    verbose: u8,
+) -> Result<ExitCode> {
+    start_logging(verbose);
+    let mut signals = Signals::new()?;
     report_warnings(&config);
     let router = Router::open(&context.home, Arc::new(config), crate::http::Client::new()).await?;
-    let gateway = Gateway::bind(router.clone(), context.home.clone(), args.bind.as_deref()).await?;
+    let gateway = Gateway::bind(router.clone(), context.home.clone(), bind).await?;
     // A reader that has gone away is no reason not to serve.
     let _ = writeln!(
         std::io::stdout(),

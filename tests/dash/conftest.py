@@ -49,8 +49,18 @@ class Remote(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         self.server.keys.append(self.headers["authorization"])
-        choice = {"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
-        self.reply({"id": "c", "choices": [choice], "usage": {"prompt_tokens": 1200, "completion_tokens": 34}})
+        choice = {
+            "index": 0,
+            "message": {"role": "assistant", "content": "Hi"},
+            "finish_reason": "stop",
+        }
+        self.reply(
+            {
+                "id": "c",
+                "choices": [choice],
+                "usage": {"prompt_tokens": 1200, "completion_tokens": 34},
+            }
+        )
 
     def reply(self, value):
         body = json.dumps(value).encode()
@@ -96,12 +106,16 @@ class User:
         return process
 
     def run(self, *args):
-        return subprocess.run([BINARY, *args], env=self.env, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            [BINARY, *args], env=self.env, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     def dash(self, config=""):
         """Writes the config, has `crabtalk dash` serve it, and returns the link that it prints."""
         self.config.write_text(f'listen = "127.0.0.1:0"\n{config}')
-        link = next(line.strip() for line in self.spawn("dash", "--no-open").stdout if "#ticket=" in line)
+        link = next(
+            line.strip() for line in self.spawn("dash", "--no-open").stdout if "#ticket=" in line
+        )
         self.url = re.match("http://[^/]+", link)[0]
         return link
 
@@ -140,7 +154,12 @@ def page(chromium, user):
     page.set_default_timeout(DEADLINE_MS)
     faults, urls = [], []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda it: it.type == "error" and "Failed to load" not in it.text and faults.append(it.text))
+    page.on(
+        "console",
+        lambda it: (
+            it.type == "error" and "Failed to load" not in it.text and faults.append(it.text)
+        ),
+    )
     page.on("request", lambda request: urls.append(request.url))
     yield page
     page.close()

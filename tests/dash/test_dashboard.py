@@ -7,7 +7,9 @@ PAGES = ["Overview", "Providers", "Keys", "Models", "Agents"]
 
 
 def providers(remote, *names):
-    return "".join(f'[providers.{name}]\nbase_url = "{remote.url}/v1"\nmodels = ["m"]\n' for name in names)
+    return "".join(
+        f'[providers.{name}]\nbase_url = "{remote.url}/v1"\nmodels = ["m"]\n' for name in names
+    )
 
 
 def visit(page, name):
@@ -27,7 +29,9 @@ def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
 
-def test_a_provider_is_added_and_its_request_shows_in_the_tail_with_markup_as_text(page, user, remote):
+def test_a_provider_is_added_and_its_request_shows_in_the_tail_with_markup_as_text(
+    page, user, remote
+):
     remote.models = [MARKUP]
     price = f"[pricing.'{MARKUP}']\nprompt_cost_per_million = 100\n"
     page.goto(user.dash(f"# Mine.\n{price}"))
@@ -134,14 +138,17 @@ def test_a_model_is_found_and_its_pull_shows_progress_and_can_be_cancelled(page,
 
 
 def test_agents_and_jobs_appear_once_a_daemon_runs_and_an_agent_can_be_capped(page, user, remote):
-    user.config.write_text(providers(remote, "one") + '[system.crab]\nmodel = "m"\n')
-    page.goto(user.dash(user.config.read_text()))
+    page.goto(user.dash(providers(remote, "one") + '[system.crab]\nmodel = "m"\n'))
     visit(page, "Agents")
     expect(region(page, "Daemon")).to_contain_text("Not running")
     user.spawn("daemon")
     expect(region(page, "All agents")).to_contain_text("crab")
     user.run("cron", "add", "0 9 1 1 *", "--prompt", "Water the plants")
     expect(region(page, "Scheduled jobs")).to_contain_text("Water the plants")
+    visit(page, "Overview")
+    expect(region(page, "Requests")).to_contain_text("No requests yet")
+    user.spawn("run", "Hello")
+    expect(region(page, "Requests")).to_contain_text("agent:crab")
 
     visit(page, "Keys")
     press(page, "Cap an agent")

@@ -33,6 +33,7 @@ pub struct Reservation {
     request_bytes: usize,
     output_bytes: u64,
     reported: Option<Usage>,
+    report_is_estimate: bool,
     outcome: Outcome,
 }
 
@@ -62,6 +63,7 @@ impl Reservation {
             request_bytes: call.request_bytes,
             output_bytes: 0,
             reported: None,
+            report_is_estimate: false,
             outcome: Outcome::HungUp,
         }
     }
@@ -100,6 +102,11 @@ impl Reservation {
         });
     }
 
+    /// What was reported is the caller's own estimate, not the provider's count.
+    pub fn mark_estimated(&mut self) {
+        self.report_is_estimate = true;
+    }
+
     /// More generated text has passed, to estimate from if the provider's count never comes.
     pub fn output(&mut self, bytes: usize) {
         self.output_bytes += bytes as u64;
@@ -122,7 +129,7 @@ impl Reservation {
         let exact = self.reported.filter(|usage| usage.total() > 0 || !self.generates_text);
         let (usage, estimated) = match (&self.outcome, exact) {
             (Outcome::Cached, _) => (Usage::default(), false),
-            (Outcome::Finished, Some(usage)) => (usage, false),
+            (Outcome::Finished, Some(usage)) => (usage, self.report_is_estimate),
             (Outcome::Failed { .. }, None) if self.first_token.is_none() => {
                 return Counts::default();
             }
