@@ -177,3 +177,42 @@ impl Provider {
         copy
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn provider(name: &str, settings: &str) -> Result<Provider> {
+        let mut provider: Provider = toml::from_str(settings)?;
+        provider.settle(name).map(|()| provider)
+    }
+
+    #[test]
+    fn a_vendor_is_known_by_its_kind_its_url_or_its_name() {
+        for (name, settings, vendor) in [
+            ("Gemini", "", "google"),
+            ("mine", "base_url = 'https://api.deepseek.com'", "deepseek"),
+            ("open-router", "base_url = 'http://proxy/v1'", "openrouter"),
+            ("google", "base_url = 'http://proxy/v1beta/openai'", "custom"),
+        ] {
+            assert_eq!(provider(name, settings).unwrap().vendor(), vendor, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_missing_url_never_sends_one_vendors_key_to_another() {
+        assert_eq!(provider("cloudflare", "").unwrap().url(), None);
+        assert_eq!(provider("mine", "base_url = ''").unwrap().url(), None);
+    }
+
+    #[test]
+    fn a_bad_url_or_rule_is_an_error_that_names_it() {
+        for (settings, named) in [
+            ("base_url = 'localhost:1234'", "`base_url`"),
+            ("rules.'*' = { context_windwo = 1 }", "context_windwo"),
+            ("rules.'*' = { thinking = 'hard' }", "thinking"),
+        ] {
+            assert!(provider("mine", settings).unwrap_err().to_string().contains(named));
+        }
+    }
+}

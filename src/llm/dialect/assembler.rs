@@ -118,8 +118,7 @@ impl Assembler {
     }
 
     pub fn usage(&mut self, usage: Usage) {
-        if usage.total() > 0 {
-            self.meter.report(usage);
+        if self.meter.report(usage) {
             self.events.push(Event::Usage(usage));
         }
     }

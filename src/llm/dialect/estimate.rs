@@ -79,11 +79,13 @@ impl Meter {
         self.bytes_since += bytes as u64;
     }
 
-    /// Some servers put zeros on every chunk but the last.
-    pub fn report(&mut self, usage: Usage) {
-        if usage.total() > 0 {
+    /// Says whether the report counts: some servers put zeros on every chunk but the last.
+    pub fn report(&mut self, usage: Usage) -> bool {
+        let counts = usage.total() > 0;
+        if counts {
             *self = Self { last: usage, bytes_since: 0 };
         }
+        counts
     }
 
     pub fn usage(&self) -> Usage {

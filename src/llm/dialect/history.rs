@@ -3,7 +3,7 @@
 //! Afterwards the turns start with the user's, none is empty, neighbours differ in role, every call
 //! is answered at the head of the next turn, and only the target's own signatures remain.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::error::untranslatable;
 use super::{Dialect, Target, json, media, names};
@@ -65,11 +65,13 @@ impl History {
             for block in &mut turn.blocks {
                 if let Content::ToolCall(call) = &mut block.content {
                     let original = call.id.clone();
+                    if !names::accepts_id(target, original.as_bytes()) {
+                        call.id = names::substitute_id(target, &original);
+                    }
                     // Some models count from zero in every turn, and Anthropic wants ids unique.
-                    while !names::accepts_id(target, call.id.as_bytes())
-                        || !used.insert(call.id.clone())
-                    {
-                        call.id = names::substitute_id(target, &call.id);
+                    while !used.insert(call.id.clone()) {
+                        call.id =
+                            names::substitute_id(target, &format!("{}#{}", call.id, used.len()));
                     }
                     open.push((original, call.id.clone()));
                 }
@@ -207,18 +209,23 @@ fn admit(
 }
 
 /// A user turn that starts with exactly one result for each of `calls`, in their order.
-fn answer(calls: Vec<(String, String)>, mut blocks: Vec<Block>, target: &Target) -> Vec<Block> {
+fn answer(calls: Vec<(String, String)>, blocks: Vec<Block>, target: &Target) -> Vec<Block> {
     let media_fits = target.dialect != Dialect::Chat && target.rules.media_in_results;
     let mut turn = Vec::with_capacity(blocks.len());
     let mut displaced = Vec::new();
+    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+    for (at, block) in blocks.iter().enumerate().rev() {
+        if let Content::ToolResult(result) = &block.content {
+            places.entry(result.call_id.clone()).or_default().push(at);
+        }
+    }
+    let mut blocks: Vec<_> = blocks.into_iter().map(Some).collect();
     for (original, id) in calls {
-        let found = blocks.iter().position(
-            |block| matches!(&block.content, Content::ToolResult(result) if result.call_id == original),
-        );
-        let mut block = match found {
-            Some(at) => blocks.remove(at),
-            None => Content::ToolResult(ToolResult::error("", "No result was recorded.")).into(),
-        };
+        let found =
+            places.get_mut(&original).and_then(|places| blocks.get_mut(places.pop()?)?.take());
+        let missing =
+            || Content::ToolResult(ToolResult::error("", "No result was recorded.")).into();
+        let mut block: Block = found.unwrap_or_else(missing);
         if let Content::ToolResult(result) = &mut block.content {
             if !media_fits && result.content.iter().any(|part| part.as_text().is_none()) {
                 displaced.push(Block::text(format!("Attached to the result of {id}:")));
@@ -230,7 +237,7 @@ fn answer(calls: Vec<(String, String)>, mut blocks: Vec<Block>, target: &Target)
         turn.push(block);
     }
     turn.extend(displaced);
-    for block in blocks {
+    for block in blocks.into_iter().flatten() {
         match block.content {
             Content::ToolResult(orphan) => turn.extend(retell(orphan)),
             _ => turn.push(block),

@@ -1,10 +1,11 @@
 //! A client's request: checked at once, decoded only if some attempt needs it translated.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::body::Key;
 use super::encoder::Writer;
 use super::plan::Plan;
 use super::tap::Tap;
@@ -12,7 +13,7 @@ use super::{
     Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, estimate, forward,
     gemini, json, openai, responses,
 };
-use crate::chat::{Fault, Request};
+use crate::chat::{Fault, Message, Request};
 
 pub struct Inbound {
     format: Format,
@@ -134,21 +135,33 @@ impl Inbound {
         matches!(self.body.get("stream_options"), Ok(Some(Options { include_usage: true })))
     }
 
+    /// A request in the target's own dialect is forwarded, unless it needs translating and can bear it.
     fn forwards_to(&self, target: &Target) -> bool {
         // A stand-in's signatures must be labelled, or they would reach the usual model next turn.
-        let needs_labels = || {
-            let reasons = match self.format {
-                Format::Chat => false,
-                Format::Messages => self.body.uses("thinking"),
-                Format::Responses => self.body.uses("include") && !self.has_tools_of_host(),
-            };
-            reasons && self.plan(target).is_ok()
+        let needs_translating = || match self.format {
+            Format::Chat => self.has_media_in_results(),
+            Format::Messages => target.substitute && self.body.uses("thinking"),
+            Format::Responses => {
+                target.substitute
+                    && self.body.uses("include")
+                    && self.decoded().is_ok_and(|(_, toolset)| !toolset.dropped_any())
+            }
         };
-        target.dialect == self.format.dialect() && !(target.substitute && needs_labels())
+        target.dialect == self.format.dialect()
+            && !(needs_translating() && self.plan(target).is_ok())
     }
 
-    fn has_tools_of_host(&self) -> bool {
-        self.decoded().is_ok_and(|(_, toolset)| toolset.dropped_any())
+    /// Clients put images in tool messages, though Chat allows only text there.
+    fn has_media_in_results(&self) -> bool {
+        static KEYS: LazyLock<[Key; 3]> =
+            LazyLock::new(|| ["tool_call_id", "image_url", "file_data"].map(Key::new));
+        let [result, media @ ..] = &*KEYS;
+        result.is_set(self.body())
+            && media.iter().any(|key| key.is_set(self.body()))
+            && self.request().is_ok_and(|request| {
+                let results = request.messages.iter().flat_map(Message::tool_results);
+                results.flat_map(|result| &result.content).any(|block| block.as_text().is_none())
+            })
     }
 
     /// Whether an unlabelled signature in this format can be the target's own.

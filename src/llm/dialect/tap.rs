@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::body::Key;
 use super::estimate::Meter;
@@ -44,6 +45,8 @@ struct Watch {
     /// Whether the usage chunk is ours alone, because the client did not ask for it.
     hide_usage: bool,
     claude_usage: anthropic::Counts,
+    /// The id of a Responses stream, which clients expect in its last event too.
+    response_id: Option<String>,
     events: u64,
     stopped: bool,
     ended: bool,
@@ -51,18 +54,16 @@ struct Watch {
     error_frame: Option<Vec<u8>>,
 }
 
-/// The members that matter of a reply or an event, whose usage has the shape `U`.
+/// The members that matter of a reply or an event. Their shapes are not held against it.
 #[derive(Deserialize)]
-struct Peek<U> {
-    usage: Option<U>,
+struct Peek<'a> {
+    #[serde(borrow)]
+    usage: Option<&'a RawValue>,
     error: Option<IgnoredAny>,
-    #[serde(alias = "response")]
-    message: Option<Nested<U>>,
-}
-
-#[derive(Deserialize)]
-struct Nested<U> {
-    usage: Option<U>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+    #[serde(borrow)]
+    response: Option<&'a RawValue>,
 }
 
 impl Tap {
@@ -72,6 +73,7 @@ impl Tap {
             meter: Meter::new(request),
             hide_usage,
             claude_usage: anthropic::Counts::default(),
+            response_id: None,
             events: 0,
             stopped: false,
             ended: false,
@@ -81,8 +83,9 @@ impl Tap {
     }
 
     pub fn whole(&mut self, body: &[u8]) -> Result<(), Fault> {
-        self.watch.count_output(body);
-        self.watch.peek(body)?;
+        if !self.watch.peek(body)? {
+            self.watch.count_output(body);
+        }
         self.watch.ended = true;
         Ok(())
     }
@@ -118,7 +121,9 @@ impl Tap {
             (Some(frame), _) => out.extend(frame),
             (None, Format::Chat) => sse::write(out, |root| openai::write_error(root, fault)),
             (None, Format::Messages) => anthropic::write_error_event(out, fault),
-            (None, Format::Responses) => responses::write_failure(out, watch.events, fault),
+            (None, Format::Responses) => {
+                responses::write_failure(out, watch.response_id.take(), watch.events, fault)
+            }
         }
     }
 
@@ -202,8 +207,8 @@ impl Watch {
 
     fn messages(&mut self, name: &[u8], data: &[u8]) -> Result<bool, Fault> {
         match name {
-            b"content_block_delta" => drop(self.count_output(data)),
-            b"message_start" | b"message_delta" => self.peek(data)?,
+            b"content_block_delta" => _ = self.count_output(data),
+            b"message_start" | b"message_delta" => _ = self.peek(data)?,
             b"message_stop" => self.ended = true,
             b"error" => return Err(error::in_band("", data)),
             b"ping" => return Ok(self.events > 0),
@@ -214,12 +219,13 @@ impl Watch {
 
     fn responses(&mut self, name: &[u8], data: &[u8]) -> Result<bool, Fault> {
         match name {
+            b"response.created" => self.response_id = responses::response_id(data),
             b"response.completed" | b"response.incomplete" => {
                 self.peek(data)?;
                 self.ended = true;
             }
             b"response.failed" | b"error" => return Err(error::in_band("", data)),
-            _ if name.ends_with(b".delta") => drop(self.count_output(data)),
+            _ if name.ends_with(b".delta") => _ = self.count_output(data),
             _ => {}
         }
         Ok(true)
@@ -237,21 +243,23 @@ impl Watch {
         bytes
     }
 
-    fn peek(&mut self, data: &[u8]) -> Result<(), Fault> {
-        let usage = if self.format == Format::Messages {
-            usage_in(data)?.map(|counts| self.claude_usage.update(counts))
-        } else {
-            usage_in::<openai::Counts>(data)?.map(Usage::from)
+    /// Fails on an error, and says whether there was usage.
+    fn peek(&mut self, data: &[u8]) -> Result<bool, Fault> {
+        let peek: Peek = json::read_reply(data)?;
+        if peek.error.is_some() {
+            return Err(error::in_band("", data));
+        }
+        let counts = peek.usage.or_else(|| lenient::<Peek>(peek.message.or(peek.response)?)?.usage);
+        let usage = match self.format {
+            Format::Messages => {
+                counts.and_then(lenient).map(|later| self.claude_usage.update(later))
+            }
+            _ => counts.and_then(lenient::<openai::Counts>).map(Usage::from),
         };
-        self.meter.report(usage.unwrap_or_default());
-        Ok(())
+        Ok(usage.is_some_and(|usage| self.meter.report(usage)))
     }
 }
 
-fn usage_in<'a, U: Deserialize<'a>>(data: &'a [u8]) -> Result<Option<U>, Fault> {
-    let peek: Peek<U> = json::read_reply(data)?;
-    match peek.error {
-        Some(_) => Err(error::in_band("", data)),
-        None => Ok(peek.usage.or_else(|| peek.message?.usage)),
-    }
+fn lenient<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
+    serde_json::from_str(json.get()).ok()
 }

@@ -28,7 +28,7 @@ pub fn uri(config: &Provider, endpoint: Endpoint, model: &str) -> Result<Uri, Fa
             }
         }
         ProviderKind::Google => {
-            let base = versioned(base, "/v1beta");
+            let base = versioned(base.trim_end_matches("/openai"), "/v1beta");
             let model = sigv4::escape(model.trim_start_matches("models/"));
             match endpoint {
                 Endpoint::Models => (format!("{base}/models"), "pageSize=1000".into()),

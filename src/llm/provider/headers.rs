@@ -63,3 +63,22 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
         Some(moment.duration_since(SystemTime::now()).unwrap_or_default())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_read_in_milliseconds_seconds_or_as_a_date() {
+        let wait = |name: &'static str, value: &str| {
+            let header = (HeaderName::from_static(name), value.parse().unwrap());
+            retry_after(&HeaderMap::from_iter([header])).map(|wait| wait.as_millis())
+        };
+        assert_eq!(wait("retry-after-ms", "250"), Some(250));
+        assert_eq!(wait("retry-after", "287441"), Some(287_441_000));
+        assert_eq!(wait("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT"), Some(0));
+        for nonsense in ["-1", "NaN", "1e400", "soon"] {
+            assert_eq!(wait("retry-after", nonsense), None);
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! A neutral request for Converse, where every block is an object with one key.
 
+use std::collections::HashSet;
+
 use crate::chat::{
     Block, CacheMark, Content, Media, MediaSource, OutputFormat, Role, ToolChoice, ToolResult,
 };
@@ -41,7 +43,7 @@ pub fn encode_count(root: &mut Object, plan: &Plan) {
 
 fn write_prompt(root: &mut Object, plan: &Plan) {
     let mut writer =
-        BlockWriter { result_status: plan.target.rules.result_status, documents: Vec::new() };
+        BlockWriter { result_status: plan.target.rules.result_status, documents: HashSet::new() };
     if !plan.history.system.is_empty() {
         writer.write_all(&mut root.array("system"), &plan.history.system);
     }
@@ -68,7 +70,7 @@ fn write_prompt(root: &mut Object, plan: &Plan) {
 struct BlockWriter {
     result_status: bool,
     /// The names of the documents so far, which must all differ.
-    documents: Vec<String>,
+    documents: HashSet<String>,
 }
 
 impl BlockWriter {
@@ -141,10 +143,9 @@ impl BlockWriter {
         if name.is_empty() || name.ends_with(' ') {
             name.push_str("document");
         }
-        while self.documents.contains(&name) {
+        while !self.documents.insert(name.clone()) {
             name = format!("{name} ({})", self.documents.len() + 1);
         }
-        self.documents.push(name.clone());
         name
     }
 }

@@ -35,6 +35,7 @@ struct Event<'a> {
 
 #[derive(Deserialize)]
 struct Response {
+    id: Option<String>,
     output: Option<Vec<Item>>,
     incomplete_details: Option<Incomplete>,
     usage: Option<Counts>,
@@ -63,6 +64,11 @@ struct Item {
 struct Part {
     text: Option<String>,
     refusal: Option<String>,
+}
+
+/// The id of the response that an event is about.
+pub fn response_id(event: &[u8]) -> Option<String> {
+    json::read_reply::<Event>(event).ok()?.response?.id
 }
 
 impl Reader for ReplyReader {

@@ -221,9 +221,11 @@ impl Writer for ReplyWriter {
 }
 
 /// Ends a forwarded stream that has had `events` events.
-pub fn write_failure(out: &mut Vec<u8>, events: u64, fault: &Fault) {
+pub fn write_failure(out: &mut Vec<u8>, id: Option<String>, events: u64, fault: &Fault) {
+    let mut head = Head::new("");
+    head.id = id.unwrap_or(head.id);
     Sequence(events).event(out, "response.failed", |event| {
-        Head::new("").write(&mut event.object("response"), &[], &Outcome::Failed(fault));
+        head.write(&mut event.object("response"), &[], &Outcome::Failed(fault));
     });
 }
 

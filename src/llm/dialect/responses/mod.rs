@@ -6,7 +6,7 @@ mod encode_reply;
 mod encode_request;
 mod toolset;
 
-pub use decode_reply::ReplyReader;
+pub use decode_reply::{ReplyReader, response_id};
 pub use decode_request::decode_request;
 pub use encode_reply::{ReplyWriter, write_failure};
 pub use encode_request::encode_request;

@@ -1,0 +1,1 @@
+"""The gateway, between the official SDKs and scripted providers."""

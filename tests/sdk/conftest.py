@@ -1,0 +1,69 @@
+"""Runs `crabtalk serve` in front of the scripted providers."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+
+from .clients import Sdks
+from .scripted import KEY, Providers, converse
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Providers]:
+    with Providers() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def providers(server: Providers) -> Providers:
+    server.script.clear()
+    server.seen.clear()
+    return server
+
+
+@pytest.fixture(scope="session")
+def sdks(server: Providers, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sdks]:
+    """The SDKs check every reply against their own types, and never retry."""
+    env = {
+        "PATH": os.environ["PATH"],
+        "CRABTALK_HOME": str(tmp_path_factory.mktemp("home")),
+        "URL": server.url,
+        "KEY": KEY,
+        "ACCESS_KEY": converse.ACCESS_KEY,
+        "TOKEN": converse.SESSION_TOKEN,
+        "AWS_SESSION_TOKEN": "an ambient token that must not be used",
+    }
+    config = Path(__file__).with_name("gateway.toml")
+    command = [
+        os.environ["CRABTALK_BIN"],
+        "serve",
+        "--config",
+        str(config),
+        "--bind",
+        "127.0.0.1:0",
+    ]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as gateway:
+        try:
+            assert gateway.stdout
+            url = "http://" + re.findall(r"listening on (\S+)", gateway.stdout.readline())[0]
+            with (
+                openai.OpenAI(
+                    base_url=f"{url}/v1",
+                    api_key="-",
+                    max_retries=0,
+                    _strict_response_validation=True,
+                ) as gpt,
+                anthropic.Anthropic(
+                    base_url=url, api_key="-", max_retries=0, _strict_response_validation=True
+                ) as claude,
+            ):
+                yield Sdks(url, gpt, claude)
+        finally:
+            gateway.kill()

@@ -1,0 +1,156 @@
+"""Google's generateContent. The official SDK's types, which forbid unknown keys, check each request."""
+
+import re
+from collections.abc import Iterator
+
+from google.genai import types
+
+from .script import (
+    Block,
+    Call,
+    Json,
+    Media,
+    Reply,
+    Result,
+    Seen,
+    Text,
+    Thinking,
+    halves,
+    need,
+    need_answered_calls,
+    need_known,
+    need_match,
+    sign,
+    sse,
+)
+
+UNSIGNED = "skip_thought_signature_validator"
+
+
+def read(seen: Seen, key: str) -> None:
+    need(seen.headers["x-goog-api-key"] == key, "API key not valid")
+    route = re.fullmatch(
+        r"/\w+/v1beta/models/(.+):(generateContent|streamGenerateContent\?alt=sse|countTokens)",
+        seen.path,
+    )
+    assert route, seen.path
+    seen.model, seen.stream = route[1], "stream" in route[2]
+    body = seen.body.get("generateContentRequest", seen.body)
+    need_known(body, "model contents systemInstruction tools toolConfig generationConfig")
+    seen.system = [part["text"] for part in body.get("systemInstruction", {}).get("parts", [])]
+    need(
+        body["contents"] and body["contents"][0]["role"] == "user",
+        "contents must start with a user turn",
+    )
+    calls: list[Call] = []
+    for content in body["contents"]:
+        types.Content.model_validate(content)
+        need(
+            content["role"] in ("user", "model") and content["parts"],
+            "Please use a valid role, and parts",
+        )
+        blocks = read_parts(seen, content["parts"], calls)
+        calls = [block for block in blocks if isinstance(block, Call)]
+        seen.turns.append(("assistant" if content["role"] == "model" else "user", blocks))
+    need_answered_calls(seen.turns)
+    for tool in body.get("tools", []):
+        types.Tool.model_validate(tool)
+        for function in tool["functionDeclarations"]:
+            need_match(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}", function["name"], "function name")
+            need(
+                not re.search(
+                    "exclusiveMinimum|additionalProperties", str(function.get("parameters"))
+                ),
+                "Unknown name",
+            )
+            seen.tools[function["name"]] = (
+                function.get("parametersJsonSchema") or function["parameters"]
+            )
+    calling = types.ToolConfig.model_validate(body.get("toolConfig", {})).function_calling_config
+    if calling and calling.mode:
+        seen.tool_choice = (
+            calling.allowed_function_names or [calling.mode.lower().replace("any", "required")]
+        )[0]
+    config = types.GenerationConfig.model_validate(body.get("generationConfig", {}))
+    seen.max_tokens, seen.schema = config.max_output_tokens, config.response_json_schema
+    need(
+        not seen.schema or config.response_mime_type == "application/json",
+        "a schema needs a JSON response type",
+    )
+    seen.thinks = bool(config.thinking_config and config.thinking_config.include_thoughts)
+
+
+def read_parts(seen: Seen, parts: list[Json], earlier: list[Call]) -> list[Block]:
+    responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
+    need(
+        len(responses) == len(earlier),
+        "the number of function response parts must equal that of the calls",
+    )
+    blocks: list[Block] = []
+    for call, response in zip(earlier, responses, strict=True):
+        need(response["name"] == call.name, "a function response must name its function")
+        need(
+            "parts" not in response or "gemini-3" in seen.model,
+            "Multimodal function responses are not supported",
+        )
+        blocks.append(Result(call.id, next(iter(response["response"].values()))))
+    for part in parts + [part for response in responses for part in response.get("parts", [])]:
+        if (signature := part.get("thoughtSignature")) not in (None, UNSIGNED):
+            seen.verify(signature)
+        if function := part.get("functionCall"):
+            first = not any(isinstance(block, Call) for block in blocks)
+            need(
+                signature or not first or "gemini-3" not in seen.model,
+                "Function call is missing a thought_signature",
+            )
+            blocks.append(
+                Call(function.get("id", str(len(blocks))), function["name"], function["args"])
+            )
+        elif "text" in part:
+            need(part["text"], "text must not be empty")
+            blocks.append(Text(part["text"]))
+        elif blob := part.get("inlineData"):
+            blocks.append(Media(blob["mimeType"], blob["data"]))
+        elif file := part.get("fileData"):
+            blocks.append(Media("url", file["fileUri"]))
+    return blocks
+
+
+def error(message: str) -> Json:
+    return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+
+
+def parts_of(seen: Seen, reply: Reply) -> Iterator[Json]:
+    """Calls have no ids, and only the first has a signature."""
+    for block in reply.blocks:
+        match block:
+            case Text(text):
+                yield from ({"text": half} for half in halves(text))
+            case Thinking(text):
+                yield from ({"text": half, "thought": True} for half in halves(text))
+            case Call(_, name, arguments):
+                signed = {"thoughtSignature": sign(seen.model)} if block is reply.calls[0] else {}
+                yield {"functionCall": {"name": name, "args": arguments}, **signed}
+
+
+def ending(reply: Reply, candidate: Json) -> Json:
+    counts = reply.usage
+    reason = {"end": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}[reply.stop]
+    usage = {
+        "promptTokenCount": counts.prompt,
+        "cachedContentTokenCount": counts.cache_read,
+        "candidatesTokenCount": counts.output,
+        "thoughtsTokenCount": counts.reasoning,
+    }
+    return {"candidates": [candidate | {"finishReason": reason}], "usageMetadata": usage}
+
+
+def whole(seen: Seen, reply: Reply) -> Json:
+    return ending(reply, {"content": {"role": "model", "parts": list(parts_of(seen, reply))}})
+
+
+def stream(seen: Seen, reply: Reply) -> Iterator[bytes]:
+    """Lines end in CRLF, and the reason comes in a last chunk that has no parts."""
+    for part in parts_of(seen, reply):
+        yield sse({"candidates": [{"content": {"role": "model", "parts": [part]}}]}, end="\r\n")
+    yield sse(ending(reply, {"content": {"role": "model"}}), end="\r\n")
