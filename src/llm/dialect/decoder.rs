@@ -88,6 +88,10 @@ impl Decoder {
         self.state.reply.ended()
     }
 
+    pub fn usage_is_exact(&self) -> bool {
+        self.state.reply.meter.is_exact()
+    }
+
     /// Exact once the provider has reported it, and until then an estimate.
     pub fn usage(&self) -> Usage {
         self.state.reply.meter.usage()

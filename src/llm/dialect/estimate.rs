@@ -67,12 +67,17 @@ pub(super) fn of_body(body: &[u8]) -> u64 {
 /// What a call has used so far: the last report, plus an estimate of what has come since.
 pub(super) struct Meter {
     last: Usage,
+    reported: bool,
     bytes_since: u64,
 }
 
 impl Meter {
     pub fn new(request_body: &[u8]) -> Self {
-        Self { last: Usage { input: of_body(request_body), ..Usage::default() }, bytes_since: 0 }
+        Self {
+            last: Usage { input: of_body(request_body), ..Usage::default() },
+            reported: false,
+            bytes_since: 0,
+        }
     }
 
     pub fn output(&mut self, bytes: usize) {
@@ -83,9 +88,13 @@ impl Meter {
     pub fn report(&mut self, usage: Usage) -> bool {
         let counts = usage.total() > 0;
         if counts {
-            *self = Self { last: usage, bytes_since: 0 };
+            *self = Self { last: usage, reported: true, bytes_since: 0 };
         }
         counts
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.reported && self.bytes_since == 0
     }
 
     pub fn usage(&self) -> Usage {

@@ -97,6 +97,13 @@ impl Relay {
         }
     }
 
+    pub fn usage_is_exact(&self) -> bool {
+        match &self.path {
+            Path::Forward(tap) => tap.usage_is_exact(),
+            Path::Translate(both) => both.decoder.usage_is_exact(),
+        }
+    }
+
     /// Exact once the provider has reported it, and until then an estimate.
     pub fn usage(&self) -> Usage {
         match &self.path {

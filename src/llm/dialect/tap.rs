@@ -135,6 +135,10 @@ impl Tap {
         self.watch.ended
     }
 
+    pub fn usage_is_exact(&self) -> bool {
+        self.watch.meter.is_exact()
+    }
+
     pub fn usage(&self) -> Usage {
         self.watch.meter.usage()
     }

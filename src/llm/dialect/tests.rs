@@ -229,7 +229,7 @@ fn a_forwarded_reply_is_passed_on_even_if_its_usage_is_unreadable() {
     );
     let mut relay = inbound(Format::Chat).prepare(&target(Dialect::Chat)).unwrap().relay;
     assert_eq!(relay.whole(body.clone()).unwrap(), body);
-    assert_eq!(relay.usage().output, 2);
+    assert_eq!((relay.usage().output, relay.usage_is_exact()), (2, false));
 }
 
 #[test]

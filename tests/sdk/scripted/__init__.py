@@ -6,6 +6,8 @@ from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import ModuleType
 
+from botocore.exceptions import BotoCoreError
+
 from . import chat, converse, gemini, messages, responses
 from .script import Json, Raw, Rejected, Reply, Seen, Text
 
@@ -23,6 +25,8 @@ COUNTS = {
     "count-tokens": "inputTokens",
 }
 COUNTED = 4242
+# How reading a request of the wrong shape fails. A real provider answers each with a 400.
+MALFORMED = (AssertionError, AttributeError, LookupError, TypeError, ValueError, BotoCoreError)
 
 
 def as_json(body: Json, status: int = 200, **headers: str) -> Raw:
@@ -54,9 +58,7 @@ class Providers(ThreadingHTTPServer):
             dialect.read(seen, KEY)
         except Rejected as rejected:
             return as_json(dialect.error(str(rejected)), rejected.status)
-        except (
-            Exception
-        ) as malformed:  # A missing key or a wrong type is a 400 at a real provider too.
+        except MALFORMED as malformed:
             return as_json(dialect.error(repr(malformed)), 400)
         for ending, key in COUNTS.items():
             if seen.path.endswith(ending):

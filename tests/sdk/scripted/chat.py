@@ -17,6 +17,7 @@ from .script import (
     argument_pieces,
     from_data_url,
     halves,
+    listed,
     need,
     need_answered_calls,
     need_known,
@@ -94,7 +95,7 @@ def read_message(seen: Seen, message: Json, vendor: str) -> None:
     need(role != "developer" or vendor != "deepseek", "unknown variant `developer`")
     need("reasoning_details" not in message, "unknown field `reasoning_details`")
     blocks: list[Block] = []
-    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content or []:
+    for part in listed(content):
         need_known(part, "type text image_url file")
         if part["type"] == "text":
             blocks.append(Text(part["text"]))

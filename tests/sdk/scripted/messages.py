@@ -18,6 +18,7 @@ from .script import (
     Thinking,
     argument_pieces,
     halves,
+    listed,
     named,
     need,
     need_answered_calls,
@@ -114,7 +115,7 @@ def check_claude(seen: Seen, thinking: Json, sampling: set[str]) -> None:
 def read_blocks(seen: Seen, content: Json) -> list[Block]:
     blocks: list[Block] = []
     attachments: list[Block] = []
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    for block in listed(content):
         match block["type"]:
             case "text":
                 need(block["text"].strip(), "text content blocks must be non-empty")

@@ -45,8 +45,10 @@ def read(seen: Seen, key: str) -> None:
     seen.thinks = body.get("reasoning", {}).get("effort", "none") != "none"
     seen.system = [body["instructions"]] if body.get("instructions") else []
     items = body["input"]
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
     media: list[Block] = []
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+    for item in items:
         need("crab" not in item.get("id", ""), "Item not found", 404)
         need(len(item.get("call_id", "")) <= 64, "call_id is too long")
         match item.get("type", "message"):

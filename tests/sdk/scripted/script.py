@@ -161,6 +161,11 @@ def sign(model: str, text: str = "") -> str:
     return base64.b64encode(hashlib.sha256(f"{model}\n{text}".encode()).digest()).decode()
 
 
+def listed(content: Json) -> list[Json]:
+    """Content as a list of parts, for which a string is short."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
 def halves(text: str) -> list[str]:
     return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 

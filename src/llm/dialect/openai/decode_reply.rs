@@ -15,6 +15,8 @@ use crate::llm::dialect::json::{self, TextOr};
 pub struct ReplyReader {
     /// The provider's index and id of each call so far. Our key for a call is its position here.
     calls: Vec<(Option<u64>, Option<String>)>,
+    /// The reasoning since the last signature.
+    unsigned: String,
     refused: bool,
 }
 
@@ -107,22 +109,8 @@ impl Reader for ReplyReader {
 
 impl ReplyReader {
     fn read(&mut self, delta: Delta, whole: bool, reply: &mut Assembler) {
-        // OpenRouter sends the same text twice, plainly and in the details.
-        let details = delta.reasoning_details.unwrap_or_default();
-        if details.iter().all(|detail| detail.text.is_none()) {
-            let text = delta.reasoning_content.filter(|text| !text.is_empty()).or(delta.reasoning);
-            reply.thinking(text.unwrap_or_default());
-        }
-        for Detail { text, signature, data } in details {
-            reply.thinking(text.unwrap_or_default());
-            if let Some(signature) = signature.filter(|signature| !signature.is_empty()) {
-                reply.sign_thinking(&signature);
-                reply.close();
-            }
-            if let Some(data) = data {
-                reply.whole(Content::RedactedThinking(data));
-            }
-        }
+        let plain = delta.reasoning_content.filter(|text| !text.is_empty()).or(delta.reasoning);
+        self.read_reasoning(plain, delta.reasoning_details.unwrap_or_default(), reply);
         match delta.content {
             TextOr::Text(text) => reply.text(text),
             TextOr::List(parts) => {
@@ -142,6 +130,38 @@ impl ReplyReader {
         }
         for call in delta.tool_calls.into_iter().flatten() {
             self.read_call(call, whole, reply);
+        }
+    }
+
+    /// The same text may come twice: plainly and in the details, piece by piece from OpenRouter, or
+    /// whole beside its signature from another CrabTalk.
+    fn read_reasoning(
+        &mut self,
+        plain: Option<String>,
+        details: Vec<Detail>,
+        reply: &mut Assembler,
+    ) {
+        let has_plain = plain.is_some();
+        if let Some(text) = plain.filter(|_| details.iter().all(|detail| detail.text.is_none())) {
+            self.unsigned.push_str(&text);
+            reply.thinking(text);
+        }
+        for Detail { text, signature, data } in details {
+            let text = text.unwrap_or_default();
+            let signature = signature.filter(|signature| !signature.is_empty());
+            let repeats = signature.is_some() && !has_plain && self.unsigned.ends_with(&text);
+            if !repeats {
+                self.unsigned.push_str(&text);
+                reply.thinking(text);
+            }
+            if let Some(signature) = signature {
+                self.unsigned.clear();
+                reply.sign_thinking(&signature);
+                reply.close();
+            }
+            if let Some(data) = data {
+                reply.whole(Content::RedactedThinking(data));
+            }
         }
     }
 
