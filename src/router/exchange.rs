@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 
 use super::Router;
-use super::attempt::{ErrorReply, Failure};
+use super::attempt::{ErrorReply, Failure, Verdict};
 use super::table::Step;
 use crate::chat::{Fault, FaultKind};
 use crate::http::{Body, read_body};
@@ -56,7 +56,16 @@ impl Router {
         let is_relayed = forwarded.is_some() && body.trim_ascii_start().starts_with(b"{");
         let body = is_relayed.then(|| upstream.redact(body));
         let reply = ErrorReply { headers: relayed(&head.headers), body };
-        Err(Failure::answered(fault, head.status, reply))
+        let mut failure = Failure::answered(fault, head.status, reply);
+        if failure.verdict != Verdict::Final {
+            // Otherwise a provider's 401 would read as a complaint about the caller's own key.
+            let (name, status) = (&step.provider().name, head.status.as_u16());
+            failure
+                .fault
+                .message
+                .insert_str(0, &format!("the provider `{name}` answered {status}: "));
+        }
+        Err(failure)
     }
 }
 

@@ -163,10 +163,9 @@ fn serve((state, arrival): &(Mutex<State>, Condvar), request: &Request) -> Reply
     match fault.and_then(|index| state.faults.remove(index)).map(|(_, fault)| fault) {
         Some(Fault::Status(code, text)) => return refuse(code, text),
         Some(Fault::Drop) => {
-            return Reply::stream(
-                "application/json",
-                |_| Err(std::io::ErrorKind::BrokenPipe.into()),
-            );
+            return Reply::stream("application/json", |_| {
+                Err(std::io::ErrorKind::BrokenPipe.into())
+            });
         }
         Some(Fault::RetryAfter(seconds)) => {
             state.silent_until = Some(Instant::now() + Duration::from_secs(seconds));

@@ -95,8 +95,10 @@ fn a_rejected_key_fails_over_without_a_retry_and_is_never_shown() {
     assert_eq!(with_spare(&echo, "", &healthy()).chat("m").provider(), "spare");
     assert_eq!(echo.requests().len(), 1);
 
-    let message = Gateway::start(&provider("a", &echo, "")).chat("m").error(401);
-    assert!(message.contains("bad key") && !message.contains(SECRET), "{message}");
+    let gateway = Gateway::start(&provider("a", &echo, ""));
+    assert_eq!(gateway.chat("m").error(401), "bad key ****");
+    let translated = gateway.post(MESSAGES, hello("m", false)).error(401);
+    assert_eq!(translated, "the provider `a` answered 401: bad key ****");
 }
 
 #[test]
