@@ -8,6 +8,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
+use tokio::time::{Instant, sleep_until};
 
 use super::conversation::{Command, Conversation};
 use super::state::{State, Store};
@@ -17,6 +18,9 @@ use super::{
 use crate::paths::Home;
 use crate::protocol::client::Client;
 use crate::protocol::{Request, Response, wire};
+
+/// A proxy that cuts long polls short must not make the loop spin.
+const SHORTEST_POLL: Duration = Duration::from_millis(250);
 
 /// How many messages may wait in one chat.
 const INBOX_LIMIT: usize = 20;
@@ -71,10 +75,13 @@ pub async fn run<P: Platform>(platform: P, home: &Home) -> Result<()> {
     loop {
         reception.wake_conversations();
         let cursor = bridge.store.read(|state| state.cursor.clone());
+        let asked = Instant::now();
         let batch = bridge.platform.receive(cursor.as_deref()).await;
         reception.reload_settings();
         if !batch.updates.is_empty() || batch.cursor != cursor {
             reception.take_in(batch);
+        } else {
+            sleep_until(asked + SHORTEST_POLL).await;
         }
         while let Some(ended) = reception.tasks.try_join_next() {
             ended?;
@@ -219,5 +226,5 @@ impl<P: Platform> Bridge<P> {
 
 /// Whether the daemon said no, as opposed to going away.
 pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<wire::ErrorMsg>().is_some_and(|refusal| refusal.code != 503)
+    error.is::<wire::ErrorMsg>()
 }

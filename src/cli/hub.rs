@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
+#[cfg(unix)]
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::daemon::reload_if_running;
 use super::{Context, table};
@@ -91,6 +93,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
             let index =
                 reporting(async |progress| Index::open(home, env, hub.into(), progress).await)
                     .await?;
+            for problem in index.problems() {
+                eprintln!("warning: {}", clean(&format!("{problem:#}")));
+            }
             print(&index.search(home, &query.join(" ")), json, "No package matches.")
         }
     }
@@ -98,12 +103,19 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
 
 pub(super) async fn pull(context: &Context, args: PullArgs) -> Result<ExitCode> {
     let id = args.package.clone();
+    // An interrupt at a hidden prompt would leave the terminal without its echo.
+    #[cfg(unix)]
+    let modes = tcgetattr(io::stdin());
     let outcome = tokio::select! {
         biased;
         () = service::shutdown_signal() => Err(anyhow::anyhow!("interrupted, so {id} was not installed")),
         outcome = install(context, args) => outcome,
     };
     if outcome.is_err() {
+        #[cfg(unix)]
+        if let Ok(modes) = modes {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
+        }
         // The daemon may have loaded the package before it was undone.
         let _ = reload_if_running(context).await;
     }
@@ -111,8 +123,10 @@ pub(super) async fn pull(context: &Context, args: PullArgs) -> Result<ExitCode> 
 }
 
 pub(super) async fn rm(context: &Context, args: RmArgs) -> Result<ExitCode> {
-    reporting(async |progress| hub::remove(&context.home, &args.package, progress).await).await?;
-    reload_if_running(context).await?;
+    let removed =
+        reporting(async |progress| hub::remove(&context.home, &args.package, progress).await).await;
+    // A removal that fails half-way has still taken the manifest away.
+    removed.and(reload_if_running(context).await)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -168,9 +182,8 @@ async fn run_prompt(context: &Context, prompt: &SetupPrompt) -> Result<()> {
     if !io::stdin().is_terminal() {
         turn.stdin(Stdio::null());
     }
-    if !turn.status().await.context("cannot run the set-up prompt")?.success() {
-        bail!("the set-up prompt failed");
-    }
+    let status = turn.status().await.context("cannot run the set-up prompt")?;
+    ensure!(status.success(), "the set-up prompt failed");
     Ok(())
 }
 

@@ -86,6 +86,11 @@ impl Index {
         manifests_in(&self.folder).into_iter().filter_map(matching).collect()
     }
 
+    /// Why each manifest that a search leaves out cannot be read.
+    pub fn problems(&self) -> impl Iterator<Item = anyhow::Error> {
+        manifests_in(&self.folder).into_iter().filter_map(|(id, _)| self.manifest(&id).err())
+    }
+
     pub(super) fn manifest(&self, id: &PackageId) -> Result<Manifest> {
         let Ok(file) = id.manifest_in(&self.folder).canonicalize() else {
             let names = manifests_in(&self.folder).into_iter().map(|(id, _)| id.to_string());

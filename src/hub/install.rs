@@ -161,6 +161,8 @@ impl Installation {
 
 fn script_command(script: &str, clone: &Path) -> Command {
     let mut bash = Command::new("bash");
+    // One stream, so that its output and its complaints stay in order.
+    bash.args(["-c", r#"exec bash "$@" 2>&1"#, "bash"]);
     match file_named(script, clone) {
         Some(file) => bash.arg(file),
         None => bash.args(["-c", "--", script]),

@@ -1,7 +1,5 @@
 //! The two plugins of `docs/plugins.md`, run as that page says.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use super::{StopAtEnd, install_program, with_bin};
@@ -10,7 +8,7 @@ use crate::support::{Daemon, Home, Provider, Ran, assert_contains, cache, wait_u
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn python(home: &Home, args: &[&str]) -> Ran {
-    let mut command: Command = home.program(cache().join("venv/bin/python"));
+    let mut command = home.program(cache().join("venv/bin/python"));
     command
         .env("PYTHONPATH", home.project())
         .args(args)

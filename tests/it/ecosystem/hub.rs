@@ -169,6 +169,12 @@ fn on_a_terminal_it_asks_first_and_then_for_empty_values() {
     assert!(!declined.succeeds());
     hub.assert_nothing_is_installed();
 
+    let mut interrupted = Pty::spawn(hub.home.command(&["pull", "acme/boat"]));
+    interrupted.answer("[y/N]", "y");
+    wait_until("a hidden prompt", || !interrupted.echoes());
+    interrupted.interrupt();
+    assert!(!interrupted.succeeds() && interrupted.echoes());
+
     let mut accepted = Pty::spawn(hub.home.command(&["pull", "acme/boat"]));
     accepted.answer("[y/N]", "y");
     accepted.answer_secretly("CHARTS_KEY (", "hunter2");
@@ -339,6 +345,7 @@ fn search_matches_every_word_skips_a_broken_manifest_and_works_offline() {
     std::fs::remove_dir_all(hub.home.user().join("hub")).unwrap();
     let offline = hub.home.run(&["hub", "search", "boat"]);
     assert_contains(&offline.stderr, "its last copy is used");
+    assert_contains(&offline.stderr, "torn.toml: line 1");
     assert_contains(offline.ok(), "All about boat");
 }
 

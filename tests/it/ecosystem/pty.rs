@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use crate::support::{wait_for, wait_until};
+use crate::support::{signal, wait_for, wait_until};
 
 pub struct Pty {
     keyboard: File,
@@ -61,9 +61,16 @@ impl Pty {
     /// Types once the terminal has stopped echoing.
     #[track_caller]
     pub fn answer_secretly(&mut self, question: &str, line: &str) {
-        let hidden = || !tcgetattr(&self.keyboard).unwrap().local_modes.contains(LocalModes::ECHO);
-        wait_until("a hidden prompt", hidden);
+        wait_until("a hidden prompt", || !self.echoes());
         self.answer(question, line);
+    }
+
+    pub fn echoes(&self) -> bool {
+        tcgetattr(&self.keyboard).unwrap().local_modes.contains(LocalModes::ECHO)
+    }
+
+    pub fn interrupt(&self) {
+        signal(self.child.id(), libc::SIGINT);
     }
 
     pub fn succeeds(&mut self) -> bool {

@@ -309,7 +309,7 @@ fn a_conflict_is_explained_once_and_the_token_is_never_logged() {
 #[test]
 fn a_jobs_result_waits_for_the_plugin_and_is_delivered_once() {
     let Setup { plugin, daemon, api, home, provider: _provider } = setup(Provider::echo(), "");
-    plugin.stop();
+    drop(plugin);
     let session = daemon
         .begin(wire::StreamMsg { sender: Some("tg:1".into()), ..daemon.message("hi") })
         .finish()
