@@ -20,6 +20,7 @@ use super::server::Signals;
 use super::{Spec, State, remote};
 use crate::paths::Home;
 use crate::search::excerpt;
+use crate::terminal::one_line;
 
 /// Ends a listing whose server never stops handing out cursors.
 const MOST_PAGES: usize = 1_000;
@@ -125,7 +126,7 @@ impl Link {
     ) -> Result<Handshake, Failure> {
         let (handler, hang_up) = (Handler(signals.clone()), self.hang_up.child_token());
         if let Some(url) = spec.settings.endpoint()? {
-            let transport = remote::transport(home, &spec.settings, url).await?;
+            let transport = remote::transport(home, &spec.settings, url, signals.clone()).await?;
             return Ok(shake_hands(handler, transport, mode, hang_up).await);
         }
         let (process, output, input) = Process::spawn(home, spec)?;
@@ -209,7 +210,7 @@ impl Failure {
         match self {
             Self::Unauthorized => format!("it needs a sign-in: run `crabtalk mcp login {server}`"),
             Self::Closed => "it closed the connection".into(),
-            Self::Unreachable(why) | Self::Request(why) => excerpt(why, 500),
+            Self::Unreachable(why) | Self::Request(why) => excerpt(&one_line(why), 300),
         }
     }
 }

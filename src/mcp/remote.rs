@@ -1,6 +1,7 @@
 //! The streamable HTTP transport to a server, and what its errors mean.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,6 +9,7 @@ use http::{HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::auth::{AuthClient, AuthError};
+use rmcp::transport::common::client_side_sse::{ExponentialBackoff, SseRetryPolicy};
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
@@ -15,20 +17,37 @@ use url::{Host, Url};
 
 use super::connection::Failure;
 use super::oauth;
+use super::server::Signals;
 use crate::config::McpServer;
 use crate::paths::Home;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_REDIRECTS: usize = 5;
 
+/// Reopens the server's event stream. Failing to is the one sign that an idle server has gone, so
+/// it has the connection tested.
+#[derive(Debug)]
+struct Reopen(Arc<Signals>);
+
+impl SseRetryPolicy for Reopen {
+    fn retry(&self, failures: usize) -> Option<Duration> {
+        if failures > 0 {
+            self.0.relist.notify_one();
+        }
+        ExponentialBackoff::default().retry(failures)
+    }
+}
+
 /// Without a sign-in, the OAuth layer adds nothing to a request.
 pub async fn transport(
     home: &Home,
     settings: &McpServer,
     url: Url,
+    signals: Arc<Signals>,
 ) -> Result<StreamableHttpClientTransport<AuthClient<reqwest::Client>>, Failure> {
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers(settings)?);
+    config.retry_config = Arc::new(Reopen(signals));
     crate::http::install_crypto();
     let address = url.clone();
     // Building a client reads the system's certificates.

@@ -51,7 +51,7 @@ pub(super) struct Snapshot {
 }
 
 /// What the supervisor listens for.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Signals {
     /// List the tools again, which also tests the connection.
     pub relist: Notify,

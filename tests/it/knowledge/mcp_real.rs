@@ -63,7 +63,7 @@ fn a_server_added_by_the_command_works_at_once_and_is_removed_without_trace() {
 }
 
 #[test]
-fn an_http_server_is_reached_again_after_it_restarts() {
+fn an_http_server_is_seen_to_go_and_is_reached_again_after_it_restarts() {
     let server = everything_on(0);
     let rig = Rig::start(&format!("[mcps.every]\nurl = '{}?key=hidden'", server.url("/mcp")));
     rig.server("every", "ready");
@@ -71,6 +71,7 @@ fn an_http_server_is_reached_again_after_it_restarts() {
 
     let port = server.port;
     drop(server);
+    rig.server("every", "failed");
     let error = rig.refusal("every__echo", json!({"message": "two"}));
     assert!(error.contains("every") && !error.contains("hidden"), "{error}");
     assert!(rig.offered().contains(&"every__echo".into()));
