@@ -8,6 +8,11 @@ use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
 /// A model that has lost its way would otherwise repeat a call until its window is full.
 const MOST_CALLS: usize = 16;
 
+/// The compiler recurses along references, as deep as a schema is large. So schemas are limited
+/// to this many parts, and are compiled on a stack that has room for them.
+const LARGEST_SCHEMA: usize = 10_000;
+const COMPILER_STACK: usize = 256 << 20;
+
 pub struct Grammar {
     /// Whether it binds the whole answer. Otherwise it takes over when the model starts a call.
     pub from_start: bool,
@@ -56,19 +61,33 @@ impl Grammar {
 
     /// Compiles the grammar with `compile`. If that fails, a schema at fault is named, unless it
     /// belongs to a tool that is neither strict nor required: that one may take any object.
-    pub fn compile<T>(mut self, compile: impl Fn(String) -> Result<T, String>) -> Result<T, Fault> {
-        if let Ok(compiled) = compile(self.lark()) {
+    pub fn compile<T: Send>(self, compile: impl Fn(String) -> Result<T, String> + Send) -> Result<T, Fault> {
+        std::thread::scope(|scope| {
+            let compiler = std::thread::Builder::new().stack_size(COMPILER_STACK);
+            let compiler = compiler.spawn_scoped(scope, || self.compile_or_blame(compile)).ok();
+            let compiled = compiler.and_then(|compiler| compiler.join().ok());
+            compiled.unwrap_or_else(|| Err(Fault::invalid("the schema could not be compiled")))
+        })
+    }
+
+    fn compile_or_blame<T>(mut self, compile: impl Fn(String) -> Result<T, String>) -> Result<T, Fault> {
+        let refuse = |what: &str, why| Fault::invalid(format!("{what} cannot be enforced: {why}"));
+        self.answer.iter().try_for_each(check_size).map_err(|why| refuse("the response format", why))?;
+        if self.tools.iter().all(|tool| check_size(&tool.parameters).is_ok())
+            && let Ok(compiled) = compile(self.lark())
+        {
             return Ok(compiled);
         }
-        let refuse = |what: &str, why| Fault::invalid(format!("{what} cannot be enforced: {why}"));
         for tool in &mut self.tools {
-            match compile(format!("start: {}", arguments(&tool.parameters))) {
+            let alone = |()| compile(format!("start: {}", arguments(&tool.parameters)));
+            match check_size(&tool.parameters).and_then(alone) {
                 Ok(_) => {}
-                Err(_) if !tool.strict => tool.parameters = json!({ "additionalProperties": true }),
+                Err(_) if !tool.strict => tool.parameters = json!({}),
                 Err(why) => return Err(refuse(&format!("the schema of tool {}", tool.name), why)),
             }
         }
-        compile(self.lark()).map_err(|why| refuse("the response format", why))
+        let whole = if self.answer.is_some() { "the response format" } else { "the set of tools" };
+        compile(self.lark()).map_err(|why| refuse(whole, why))
     }
 
     fn lark(&self) -> String {
@@ -96,6 +115,23 @@ impl Grammar {
             rules += &format!("answer: {}\n", json_rule(schema.clone()));
         }
         format!("start: {}\n{rules}", starts.join(" | "))
+    }
+}
+
+fn check_size(schema: &Value) -> Result<(), String> {
+    fn parts(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(parts).sum::<usize>(),
+            Value::Object(fields) => {
+                let pattern = fields.get("pattern").and_then(Value::as_str).map_or(0, str::len);
+                1 + pattern + fields.values().map(parts).sum::<usize>()
+            }
+            _ => 1,
+        }
+    }
+    match parts(schema) {
+        ..=LARGEST_SCHEMA => Ok(()),
+        parts => Err(format!("it has {parts} parts, and the limit is {LARGEST_SCHEMA}")),
     }
 }
 
