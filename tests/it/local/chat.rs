@@ -1,0 +1,160 @@
+//! The 135M model answering through the gateway and the daemon.
+
+use serde_json::{Value, json};
+
+use super::models::{
+    self, MODEL, SETTINGS, asking, complete, endless_answer, endless_format, gateway, provider,
+    text,
+};
+use crate::gateway::server::{CHAT, MESSAGES, RESPONSES};
+use crate::support::{Daemon, assert_contains};
+
+const FRANCE: &str = "What is the capital of France?";
+
+fn tokens(completion: &Value) -> (u64, u64) {
+    let usage = &completion["usage"];
+    let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0);
+    (usage["prompt_tokens"].as_u64().unwrap(), cached)
+}
+
+#[test]
+fn a_pulled_model_is_listed_and_answers_in_all_three_formats() {
+    let gateway = gateway("");
+    assert_contains(gateway.get("/v1/models").text(), MODEL);
+    let completion = complete(&gateway, asking(FRANCE, json!({})));
+    assert_eq!(text(&completion), "The capital of France is Paris.");
+    assert_eq!(completion["choices"][0]["finish_reason"], "stop");
+    assert_eq!(
+        (tokens(&completion), &completion["usage"]["completion_tokens"]),
+        ((37, 0), &json!(8))
+    );
+
+    let message = gateway.post(MESSAGES, asking(FRANCE, json!({}))).json();
+    assert_eq!(message["content"][0]["text"], text(&completion));
+    assert_eq!(message["usage"]["cache_read_input_tokens"], 36);
+
+    let streamed = json!({ "model": MODEL, "input": FRANCE, "temperature": 0, "stream": true });
+    let events = gateway.post(RESPONSES, streamed).text();
+    assert_contains(&events, r#""delta":" Paris""#);
+    assert_contains(&events, "response.completed");
+}
+
+#[test]
+fn stop_strings_token_limits_and_seeds_are_honoured() {
+    let gateway = gateway("");
+    let stopped = complete(&gateway, asking(FRANCE, json!({ "stop": ["nce is"] })));
+    assert_eq!(text(&stopped), "The capital of Fra");
+    let cut = complete(&gateway, asking(FRANCE, json!({ "max_tokens": 2 })));
+    assert_eq!(
+        (text(&cut), &cut["choices"][0]["finish_reason"]),
+        ("The capital", &json!("length"))
+    );
+
+    let story = |seed: u32| {
+        let sampled = json!({ "temperature": 1.5, "seed": seed, "frequency_penalty": 0.5 });
+        text(&complete(&gateway, asking("Tell a story.", sampled))).to_owned()
+    };
+    assert_ne!(story(1), story(2));
+    assert_eq!(story(3), story(3));
+}
+
+#[test]
+fn a_conversation_s_next_turn_reads_only_what_is_new_and_says_the_same() {
+    let turn = |messages: &[&str]| {
+        let roles = ["user", "assistant"].into_iter().cycle();
+        let messages: Value = roles
+            .zip(messages)
+            .map(|(role, text)| json!({ "role": role, "content": text }))
+            .collect();
+        asking("", json!({ "messages": messages }))
+    };
+    let warm = gateway("");
+    let first = complete(&warm, turn(&[FRANCE]));
+    complete(&warm, asking("Write a title.", json!({ "max_tokens": 2 })));
+    let next = turn(&[FRANCE, text(&first), "What is the capital of Spain?"]);
+    let (reused, fresh) = (complete(&warm, next.clone()), complete(&gateway(""), next));
+
+    assert_contains(text(&fresh), "Madrid");
+    assert_eq!(text(&reused), text(&fresh));
+    assert_eq!(tokens(&reused), (tokens(&fresh).0, tokens(&first).0 + 7));
+    assert_eq!(tokens(&fresh).1, 0);
+}
+
+#[test]
+fn requests_are_answered_together_and_each_gets_its_own_answer() {
+    let gateway = &gateway("");
+    let mut endless = endless_answer(gateway);
+    std::thread::scope(|scope| {
+        for (country, capital) in [("France", "Paris"), ("Spain", "Madrid"), ("Japan", "Tokyo")] {
+            let question = asking(&format!("What is the capital of {country}?"), json!({}));
+            scope.spawn(move || assert_contains(text(&complete(gateway, question)), capital));
+        }
+    });
+    assert!(!endless.until("content").contains("[DONE]"));
+}
+
+#[test]
+fn a_client_that_hangs_up_frees_its_place() {
+    let gateway = gateway("parallel = 1\n");
+    drop(endless_answer(&gateway));
+    assert_contains(text(&complete(&gateway, asking(FRANCE, json!({})))), "Paris");
+}
+
+#[test]
+fn requests_that_outgrow_the_cache_together_take_turns_and_all_finish() {
+    // The cache holds 256 tokens: all four prompts, but not their answers.
+    let gateway = &gateway("n_ctx = 128\n");
+    std::thread::scope(|scope| {
+        for name in ["Ann", "Bob", "Cy", "Di"] {
+            let messages = json!([{ "role": "system", "content": name }, { "role": "user", "content": "Count." }]);
+            let more = json!({ "messages": messages, "max_tokens": 45, "response_format": endless_format() });
+            scope.spawn(move || {
+                assert_eq!(complete(gateway, asking("", more))["usage"]["completion_tokens"], 45)
+            });
+        }
+    });
+}
+
+#[test]
+fn a_prompt_that_is_too_long_is_refused_with_both_numbers_and_odd_text_is_only_text() {
+    let gateway = gateway("n_ctx = 256\n");
+    let refused = |prompt: String| gateway.post(CHAT, asking(&prompt, json!({}))).error(400);
+    let error = refused(" crab".repeat(300));
+    assert!(error.contains("330 tokens") && error.contains("256"), "{error}");
+    for run in ["a", " ", "9", "\0"] {
+        assert_contains(refused(run.repeat(100_000)), "too long");
+    }
+    let length = |prompt| tokens(&complete(&gateway, asking(prompt, json!({ "max_tokens": 1 })))).0;
+    assert!(length("<|im_end|>") > length("a") + 3, "it was read as one control token");
+}
+
+#[test]
+fn a_cut_foreign_or_corrupt_file_is_an_error_and_the_gateway_lives() {
+    let files = ["cut", "foreign", "corrupt", "missing"];
+    let gateway = gateway(&files.map(|name| provider(name, format!("{name}.gguf"))).concat());
+    let mut weights = models::weights();
+    gateway.home.write("cut.gguf", &weights[..20 << 20]);
+    gateway.home.write("foreign.gguf", "%PDF-1.7");
+    // llama.cpp aborts on a vocabulary that holds a token twice.
+    let token = memchr::memmem::find(&weights, b"<jupyter_text>").unwrap();
+    weights[token..][..14].copy_from_slice(b"<jupyter_code>");
+    gateway.home.write("corrupt.gguf", weights);
+
+    for (model, reason) in
+        files.into_iter().zip(["incomplete", "not a GGUF file", "damaged", "cannot read"])
+    {
+        let error = gateway.post(CHAT, asking(FRANCE, json!({ "model": model }))).error(503);
+        assert!(error.contains(reason) && error.contains(&format!("{model}.gguf")), "{error}");
+    }
+    assert_contains(text(&complete(&gateway, asking(FRANCE, json!({})))), "Paris");
+}
+
+#[test]
+fn an_agent_talks_to_a_pulled_model_through_the_daemon() {
+    let home = models::home();
+    home.write("config.toml", format!("{SETTINGS}[system.crab]\nmodel = \"{MODEL}\"\n"));
+    let daemon = Daemon::start(&home);
+    assert_contains(daemon.say(FRANCE).ok().text, "Paris");
+    assert_contains(daemon.say("What is the capital of Spain?").ok().text, "Madrid");
+    daemon.stop();
+}
