@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::hub::{REPOSITORY, hub, user_of};
 use super::models::{
     self, MODEL, SETTINGS, asking, complete, endless_answer, endless_format, gateway, provider,
     text,
 };
 use crate::gateway::server::{CHAT, MESSAGES, RESPONSES};
-use crate::support::{Daemon, assert_contains};
+use crate::support::assert_contains;
 
 const FRANCE: &str = "What is the capital of France?";
 
@@ -150,11 +151,18 @@ fn a_cut_foreign_or_corrupt_file_is_an_error_and_the_gateway_lives() {
 }
 
 #[test]
-fn an_agent_talks_to_a_pulled_model_through_the_daemon() {
-    let home = models::home();
-    home.write("config.toml", format!("{SETTINGS}[system.crab]\nmodel = \"{MODEL}\"\n"));
-    let daemon = Daemon::start(&home);
-    assert_contains(daemon.say(FRANCE).ok().text, "Paris");
-    assert_contains(daemon.say("What is the capital of Spain?").ok().text, "Madrid");
-    daemon.stop();
+fn a_first_run_pulls_the_model_and_its_conversation_outlives_the_daemon() {
+    let hub = hub(vec![("model-Q8_0.gguf".into(), models::weights())]);
+    let home = user_of(&hub);
+    home.write("config.toml", SETTINGS);
+    let first = home.run(&["run", "--model", REPOSITORY, FRANCE]);
+    assert_contains(&first.stderr, "Downloading test/model");
+    assert_contains(first.ok(), "Paris");
+
+    home.run(&["--restart"]).ok();
+    assert_contains(
+        home.run(&["run", "--continue", "What is the capital of Spain?"]).ok(),
+        "Madrid",
+    );
+    assert_eq!(home.run(&["session", "list", "--json"]).json().as_array().unwrap().len(), 1);
 }

@@ -79,11 +79,12 @@ fn sharded_weights_with_a_sentencepiece_vocabulary_become_a_model_that_runs() {
     gateway.home.run(&["model", "pull", REPOSITORY]).ok();
     assert!(!gateway.home.path("models/test+model/config.json").exists());
 
-    // Each of these characters takes three tokens.
-    let request =
-        json!({ "model": REPOSITORY, "response_format": fitting(json!({ "const": "乌龙" })) });
-    let completion = complete(&gateway, asking("hihi茶", request));
-    assert_eq!((text(&completion), &completion["usage"]["prompt_tokens"]), ("\"乌龙\"", &json!(6)));
+    // Each Chinese character takes three tokens.
+    let plain = complete(&gateway, asking("hihi茶", json!({ "model": REPOSITORY })));
+    assert_eq!(plain["usage"]["prompt_tokens"], 6);
+    let format = fitting(json!({ "const": "乌龙" }));
+    let request = asking("hi", json!({ "model": REPOSITORY, "response_format": format }));
+    assert_eq!(text(&complete(&gateway, request)), "\"乌龙\"");
 }
 
 #[test]

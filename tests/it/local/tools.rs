@@ -47,8 +47,7 @@ fn a_forced_call_fits_its_schema_in_all_three_formats_and_its_result_is_read() {
     );
     assert_fits(&call["function"]["arguments"]);
 
-    let result =
-        json!({ "role": "tool", "tool_call_id": call["id"], "content": "It is snowing in Paris." });
+    let result = json!({ "role": "tool", "tool_call_id": call["id"], "content": "The weather in Paris is snowy." });
     request["messages"].as_array_mut().unwrap().extend([choice["message"].clone(), result]);
     (request["tool_choice"], request["max_tokens"]) = (json!("none"), json!(20));
     assert_contains(text(&complete(&gateway, request)), "snow");
@@ -163,7 +162,10 @@ fn a_long_chain_of_references_is_followed_up_to_a_limit_and_overflows_no_stack()
         let end = (length.to_string(), json!({ "const": "end" }));
         let chain: Value = (0..length).map(link).chain([end]).collect();
         let properties = json!({ "a": { "$ref": "#/$defs/0" } });
-        let mut request = calling(json!({ "properties": properties, "required": ["a"], "$defs": chain }), "required");
+        let mut request = calling(
+            json!({ "properties": properties, "required": ["a"], "$defs": chain }),
+            "required",
+        );
         // With this many tools, the prompt holds their signatures and not their schemas.
         let other = |name| json!({ "type": "function", "function": { "name": name } });
         request["tools"].as_array_mut().unwrap().extend(["b", "c", "d", "e"].map(other));

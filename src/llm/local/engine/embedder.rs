@@ -24,6 +24,7 @@ pub struct Job {
 pub fn context<'m>(model: &'m Model, plan: &Plan) -> Result<LlamaContext<'m>> {
     let pooling = model.setting("pooling_type");
     ensure!(pooling.as_deref() != Some("4"), "it is a reranking model");
+    let threads = plan.thread_count();
     let params = LlamaContextParams::default()
         .with_embeddings(true)
         .with_pooling_type(match pooling.as_deref() {
@@ -34,8 +35,8 @@ pub fn context<'m>(model: &'m Model, plan: &Plan) -> Result<LlamaContext<'m>> {
         .with_n_ctx(NonZeroU32::new(plan.window))
         .with_n_batch(plan.window)
         .with_n_ubatch(plan.window)
-        .with_n_threads(plan.threads as i32)
-        .with_n_threads_batch(plan.threads as i32);
+        .with_n_threads(threads)
+        .with_n_threads_batch(threads);
     model.llama.new_context(backend()?, params).map_err(explain)
 }
 

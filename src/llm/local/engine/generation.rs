@@ -57,8 +57,10 @@ impl Generation {
         }
         let forced = prompt.grammar.as_ref().is_some_and(|grammar| grammar.from_start);
         let grammar = prompt.grammar.map(|grammar| grammar.compile(|lark| model.compile(lark)));
-        let mut sampling = request.sampling.clone();
-        sampling.temperature.get_or_insert(prompt.temperature);
+        let stops: Vec<String> =
+            request.stop.iter().cloned().chain(prompt.stop.map(str::to_owned)).collect();
+        let mut parser = prompt.parser;
+        let events = parser.push(prompt.opening);
         // With a place for every possible step, a slow reader never holds up the batch.
         let (listener, updates) = mpsc::channel(window + 2);
         let generation = Self {
@@ -66,14 +68,14 @@ impl Generation {
             tokens,
             max_tokens: request.max_tokens.map(|most| most as usize),
             window,
-            sampler: Sampler::new(model, &sampling, grammar.transpose()?)?,
+            sampler: Sampler::new(model, &request.sampling, prompt.timid, grammar.transpose()?)?,
             forced,
             thinking_budget: prompt.thinking_budget.map_or(u64::MAX, u64::from),
             utf8: UTF_8.new_decoder_without_bom_handling(),
-            stops: Stops::new(&request.stop),
-            parser: prompt.parser,
+            stops: Stops::new(&stops),
+            parser,
             usage: Usage::default(),
-            events: Vec::new(),
+            events,
             listener,
             _hold: hold,
         };

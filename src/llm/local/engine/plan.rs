@@ -31,7 +31,8 @@ pub struct Plan {
     pub parallel: u32,
     /// The sequences that the KV cache tells apart.
     pub slots: u32,
-    pub threads: u32,
+    /// `None` is as many as there are free cores when the model loads.
+    pub threads: Option<u32>,
     pub gpu_layers: Option<u32>,
     /// An estimate of all the memory that this takes.
     pub bytes: u64,
@@ -66,16 +67,29 @@ impl Plan {
             bytes / MB,
             budget / MB
         );
-        let threads = options.n_threads.unwrap_or_else(default_threads);
+        let threads = options.n_threads;
         let gpu_layers = options.n_gpu_layers;
         Ok(Self { window, cells, parallel: options.parallel, slots, threads, gpu_layers, bytes })
     }
+
+    /// Blocks for a moment, if it has to look at what the CPU is doing.
+    pub fn thread_count(&self) -> i32 {
+        self.threads.map_or_else(free_cores, |threads| threads as usize) as i32
+    }
 }
 
-/// One for each physical core: two threads on a core only compete for its vector units.
-fn default_threads() -> u32 {
+/// Threads wait for each other by spinning, so one that has to share its core stalls them all.
+/// Two on one physical core only compete for its vector units.
+fn free_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    sysinfo::System::physical_core_count().unwrap_or(allowed).min(allowed).clamp(1, 16) as u32
+    let busy = sysinfo::System::new().map_or(0.0, |mut system| {
+        system.refresh_cpu_usage();
+        std::thread::sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
+        system.refresh_cpu_usage();
+        system.global_cpu_usage() / 100.0
+    });
+    let free = (allowed as f32 * (1.0 - busy)).round() as usize;
+    sysinfo::System::physical_core_count().unwrap_or(allowed).min(free).clamp(1, 16)
 }
 
 #[cfg(test)]

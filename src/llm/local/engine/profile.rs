@@ -101,7 +101,7 @@ pub fn probe(path: &Path) -> Result<Profile> {
         cells: 256,
         parallel: 1,
         slots: 1,
-        threads: 1,
+        threads: Some(1),
         gpu_layers: Some(0),
         bytes: 0,
     };

@@ -21,13 +21,19 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(model: &Model, asked: &Sampling, grammar: Option<Matcher>) -> Result<Self, Fault> {
+    pub fn new(
+        model: &Model,
+        asked: &Sampling,
+        timid: bool,
+        grammar: Option<Matcher>,
+    ) -> Result<Self, Fault> {
         let setting = |name: &str, value: Option<f64>, default: f64, low: f64, high: f64| {
             let value = value.unwrap_or(default);
             let problem = || Fault::invalid(format!("{name} must be from {low} to {high}"));
             (low..=high).contains(&value).then_some(value as f32).ok_or_else(problem)
         };
-        let temperature = setting("temperature", asked.temperature, 1.0, 0.0, 5.0)?;
+        let usual = if timid { 0.0 } else { 0.7 };
+        let temperature = setting("temperature", asked.temperature, usual, 0.0, 5.0)?;
         let top_p = setting("top_p", asked.top_p, 0.95, 0.0, 1.0)?;
         let min_p = setting("min_p", asked.min_p, 0.05, 0.0, 1.0)?;
         let frequency = setting("frequency_penalty", asked.frequency_penalty, 0.0, -2.0, 2.0)?;
@@ -39,6 +45,10 @@ impl Sampler {
         let vocabulary = model.llama.n_vocab();
         let mut chain =
             vec![LlamaSampler::penalties(vocabulary, PENALTY_WINDOW, 1.0, frequency, presence)];
+        if timid && asked.temperature.is_none() {
+            // Always taking the likeliest token leads in circles, unless long repeats are penalised.
+            chain.push(LlamaSampler::dry(&model.llama, 0.8, 1.75, 5, PENALTY_WINDOW, [""; 0]));
+        }
         if temperature < 1e-3 {
             chain.push(LlamaSampler::greedy());
         } else {

@@ -29,14 +29,15 @@ pub fn context<'m>(model: &'m Model, plan: &Plan) -> Result<LlamaContext<'m>> {
     let backend = backend()?;
     let on_gpu = backend.supports_gpu_offload() && plan.gpu_layers != Some(0);
     let step = if on_gpu { GPU_STEP } else { CPU_STEP } as u32;
+    let threads = plan.thread_count();
     let params = LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(plan.cells.max(256)))
         .with_n_batch(step)
         .with_n_ubatch(step)
         .with_n_seq_max(plan.slots)
         .with_kv_unified(true)
-        .with_n_threads(plan.threads as i32)
-        .with_n_threads_batch(plan.threads as i32);
+        .with_n_threads(threads)
+        .with_n_threads_batch(threads);
     model.llama.new_context(backend, params).map_err(explain)
 }
 

@@ -11,6 +11,9 @@ use super::history::{self, Call, Turn};
 /// Up to this many tools, whole schemas help more than their length hurts.
 const FEW_TOOLS: usize = 4;
 
+/// After a result the model would call again, for ever. Started with this word, it reports instead.
+pub const REPORT_OPENING: &str = "The";
+
 pub fn rewrite(turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
     let mut coached = Vec::new();
     let mut examples = Some(examples(tools));
@@ -27,30 +30,15 @@ pub fn rewrite(turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
             None => coached.push(turn),
         }
     }
-    let coached =
-        builtin::spell_out(restate_questions(coached), |text| format!("Tool result:\n{text}"));
+    let coached = builtin::spell_out(coached, |text| {
+        format!("Tool result:\n{}\n\nNow tell me, in your own words.", text.trim_end())
+    });
     let listing = match tools.len() {
         0 => return coached,
         1..=FEW_TOOLS => builtin::schemas(tools),
         _ => tools.iter().map(signature).collect::<Vec<_>>().join("\n"),
     };
     history::instruct(coached, builtin::instructions(&listing))
-}
-
-/// After a result, the model has lost sight of what it was for, and would call the tool again.
-fn restate_questions(mut turns: Vec<Turn>) -> Vec<Turn> {
-    let mut question = String::new();
-    for turn in &mut turns {
-        match turn.role {
-            "user" => question = turn.text.chars().take(200).collect(),
-            "tool" => {
-                turn.text =
-                    format!("{}\n\nUse this result to answer: {question}", turn.text.trim_end())
-            }
-            _ => {}
-        }
-    }
-    turns
 }
 
 /// Such as `read_file(path, limit?): Read a text file.`
@@ -126,17 +114,17 @@ fn examples(tools: &[Value]) -> Vec<Turn> {
             ],
             json!({ "path": "wish.txt", "content": "good luck" }),
         ),
-        chat("Say good morning in Spanish.", "Buenos días."),
         task(
             [
-                "Read app.cfg and tell me the port.",
+                "Use the read_file tool on wish.txt",
                 READ,
                 "read_file",
-                "host = example\nport = 8125",
-                "The port is 8125.",
+                "good luck",
+                "The file says: good luck",
             ],
-            json!({ "path": "app.cfg" }),
+            json!({ "path": "wish.txt" }),
         ),
+        chat("Say good morning in Spanish.", "Buenos días."),
         task(
             [
                 "Which files are in this folder?",
@@ -146,6 +134,16 @@ fn examples(tools: &[Value]) -> Vec<Turn> {
                 "The files are app.cfg and todo.md.",
             ],
             json!({ "command": "ls" }),
+        ),
+        task(
+            [
+                "Read app.cfg and tell me the port.",
+                READ,
+                "read_file",
+                "host = example\nport = 8125",
+                "The port is 8125.",
+            ],
+            json!({ "path": "app.cfg" }),
         ),
         chat("Thanks. Now a new topic.", "Sure."),
     ]

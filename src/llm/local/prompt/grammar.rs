@@ -61,7 +61,10 @@ impl Grammar {
 
     /// Compiles the grammar with `compile`. If that fails, a schema at fault is named, unless it
     /// belongs to a tool that is neither strict nor required: that one may take any object.
-    pub fn compile<T: Send>(self, compile: impl Fn(String) -> Result<T, String> + Send) -> Result<T, Fault> {
+    pub fn compile<T: Send>(
+        self,
+        compile: impl Fn(String) -> Result<T, String> + Send,
+    ) -> Result<T, Fault> {
         std::thread::scope(|scope| {
             let compiler = std::thread::Builder::new().stack_size(COMPILER_STACK);
             let compiler = compiler.spawn_scoped(scope, || self.compile_or_blame(compile)).ok();
@@ -70,9 +73,15 @@ impl Grammar {
         })
     }
 
-    fn compile_or_blame<T>(mut self, compile: impl Fn(String) -> Result<T, String>) -> Result<T, Fault> {
+    fn compile_or_blame<T>(
+        mut self,
+        compile: impl Fn(String) -> Result<T, String>,
+    ) -> Result<T, Fault> {
         let refuse = |what: &str, why| Fault::invalid(format!("{what} cannot be enforced: {why}"));
-        self.answer.iter().try_for_each(check_size).map_err(|why| refuse("the response format", why))?;
+        self.answer
+            .iter()
+            .try_for_each(check_size)
+            .map_err(|why| refuse("the response format", why))?;
         if self.tools.iter().all(|tool| check_size(&tool.parameters).is_ok())
             && let Ok(compiled) = compile(self.lark())
         {

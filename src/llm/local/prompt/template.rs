@@ -22,7 +22,7 @@ const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.cont
 const FUEL: u64 = 50_000_000;
 
 /// In parameters.
-const SMALL_MODEL: u64 = 1_500_000_000;
+const SMALL_MODEL: u64 = 700_000_000;
 
 pub struct Template {
     jinja: Environment<'static>,
@@ -41,8 +41,12 @@ pub struct Prompt {
     pub grammar: Option<Grammar>,
     /// The most tokens that reasoning may take.
     pub thinking_budget: Option<u32>,
-    /// For a request that sets none.
-    pub temperature: f64,
+    /// The start of the answer, which `text` ends with and the client has yet to see.
+    pub opening: &'static str,
+    /// Ends the answer, where the model may try a call that it is not allowed.
+    pub stop: Option<&'static str>,
+    /// Whether this is a small model with tools, which can afford no chance in its choices.
+    pub timid: bool,
 }
 
 impl Template {
@@ -97,7 +101,7 @@ impl Template {
 
     pub fn render(&self, request: &Request, guard: &Guard) -> Result<Prompt, Fault> {
         let syntax = self.calls.unwrap_or(&BUILT_IN);
-        let grammar = Grammar::new(request, syntax)?;
+        let mut grammar = Grammar::new(request, syntax)?;
         let forced = grammar.as_ref().is_some_and(|grammar| grammar.from_start);
         let mut turns = history::turns(&request.messages, guard)?;
         // A last message of the assistant's is the start of the answer.
@@ -106,8 +110,15 @@ impl Template {
         if turns.is_empty() {
             return Err(Fault::invalid("the request has no message to answer"));
         }
+        let coached = self.small && self.calls.is_none();
+        let timid = coached && grammar.as_ref().is_some_and(|grammar| grammar.allows_calls);
+        let after_result = begun.is_none() && turns.last().is_some_and(|turn| turn.role == "tool");
+        let reports = coached && after_result && !forced;
+        if reports {
+            grammar = None;
+        }
         let think = match request.reasoning {
-            _ if begun.is_some() => Some(false),
+            _ if begun.is_some() || reports => Some(false),
             Some(reasoning) => Some(reasoning != Reasoning::Off),
             None => forced.then_some(false),
         };
@@ -128,7 +139,8 @@ impl Template {
                 thinking = true;
             }
         }
-        text.extend(begun.as_deref());
+        let opening = if reports { coaching::REPORT_OPENING } else { "" };
+        text.push_str(begun.as_deref().unwrap_or(opening));
 
         let calls = grammar.as_ref().is_some_and(|grammar| grammar.allows_calls).then_some(syntax);
         let parser = Parser::new(calls, self.thinking)
@@ -136,10 +148,10 @@ impl Template {
             .thinking(thinking)
             .continuing(begun.is_some());
         let thinking_budget = request.reasoning.and_then(budget);
-        // Any chance taken in choosing a tool costs a small model the call.
-        let coached = self.small && calls.is_some() && self.calls.is_none();
-        let temperature = if coached && !thinking { 0.0 } else { 0.7 };
-        Ok(Prompt { text, parser, grammar, thinking_budget, temperature })
+        let stop =
+            (after_result && grammar.is_none() && !syntax.anchored).then_some(syntax.trigger);
+        let timid = timid && !thinking;
+        Ok(Prompt { text, parser, grammar, thinking_budget, opening, stop, timid })
     }
 
     fn conversation(
