@@ -21,12 +21,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 PROMPT_TOKENS = 512
 ANSWER_TOKENS = 128
 PREFIX_TOKENS = 1000
-FILLER = "the tide turns and a small crab walks over wet sand to find its next meal".split()
+FILLER = "the tide turns and a small crab walks over wet sand to find its next meal"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ def ask(port: int, system: str, question: str, max_tokens: int) -> Timing:
     response = connection.getresponse()
     if response.status != 200:
         sys.exit(f"the gateway answered {response.status}: {response.read().decode()}")
-    first, usage = None, {}
+    first = None
+    usage: dict[str, Any] = {}
     for line in response:
         if line.startswith(b"data: {"):
             chunk = json.loads(line[6:])
@@ -106,7 +109,7 @@ def ask(port: int, system: str, question: str, max_tokens: int) -> Timing:
 
 def words(count: int, first: str) -> str:
     """About `count` tokens that share no prefix with a text that has another `first` word."""
-    return " ".join([first, *(FILLER[n % len(FILLER)] for n in range(count))])
+    return " ".join([first, *islice(cycle(FILLER.split()), count)])
 
 
 def write(port: int, topic: str) -> Timing:
