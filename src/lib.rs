@@ -4,6 +4,8 @@
 
 pub mod channel;
 pub mod cli;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod http;
 pub mod paths;
 pub mod protocol;

@@ -100,7 +100,7 @@ impl Log {
     }
 
     pub fn append(&mut self, mut entry: Entry) -> Result<()> {
-        entry.number = self.count.map(|count| count + 1);
+        entry.number = self.count.map(|count| count.saturating_add(1));
         let record = Record::Message(entry);
         self.write(&record)?;
         if let Record::Message(entry) = record {

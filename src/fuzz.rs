@@ -1,0 +1,119 @@
+//! What must hold of our parsers for any input. `fuzz/` searches for input that breaks it, and the
+//! test below replays `fuzz/seeds`, where each finding is kept.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+
+use crate::chat::{Message, Request};
+use crate::frontmatter::Document;
+use crate::llm::dialect::{Dialect, Format, Inbound, Target, rules_for};
+use crate::protocol::{frame, wire};
+use crate::transcript::{self, Catalog, Entry, Log};
+
+const FORMATS: [Format; 3] = [Format::Chat, Format::Messages, Format::Responses];
+const DIALECTS: [Dialect; 5] = [Dialect::Chat, Dialect::Messages, Dialect::Responses, Dialect::Gemini, Dialect::Converse];
+
+fn target(dialect: Dialect) -> Target {
+    Target { dialect, model: "m".into(), rules: Arc::new(rules_for("custom", "m")), substitute: false }
+}
+
+pub fn frames(data: &[u8]) {
+    let mut buffer = BytesMut::from(data);
+    while let Ok(Some(message)) = frame::decode::<wire::ClientMessage>(&mut buffer) {
+        let mut again = Vec::new();
+        frame::encode(&message, &mut again).unwrap();
+        assert_eq!(frame::decode(&mut BytesMut::from(&again[..])).unwrap(), Some(message));
+    }
+}
+
+pub fn sse(data: &[u8]) {
+    DIALECTS.into_iter().filter(|&dialect| dialect != Dialect::Converse).for_each(|dialect| stream(dialect, data));
+}
+
+/// Tries the bytes as they are, and also each `name payload` line in a frame whose checksums hold.
+pub fn event_stream(data: &[u8]) {
+    stream(Dialect::Converse, data);
+    let mut framed = Vec::new();
+    for line in data.split(|&byte| byte == b'\n') {
+        let (name, payload) = line.split_at(line.iter().position(|&byte| byte == b' ').unwrap_or(0));
+        let known = b"\x0d:message-type\x07\0\x05event\x0b:event-type\x07";
+        let headers = [known, &(name.len() as u16).to_be_bytes()[..], name].concat();
+        let lengths = [16 + headers.len() + payload.len(), headers.len()];
+        let mut frame: Vec<u8> = lengths.iter().flat_map(|&length| (length as u32).to_be_bytes()).collect();
+        frame.extend(crc32fast::hash(&frame).to_be_bytes());
+        frame.extend([&headers, payload].concat());
+        frame.extend(crc32fast::hash(&frame).to_be_bytes());
+        framed.extend(frame);
+    }
+    stream(Dialect::Converse, &framed);
+}
+
+/// A split changes nothing, and every client format can be given the stream or its failure.
+fn stream(dialect: Dialect, data: &[u8]) {
+    let request = Request { messages: vec![Message::user("hi")], ..Request::default() };
+    let decode = |size: usize| {
+        let (mut decoder, mut events) = (target(dialect).encode(&request, true).unwrap().1, Vec::new());
+        let fed = data.chunks(size).try_for_each(|chunk| decoder.feed(chunk, &mut events));
+        // Ids that a provider leaves out are made up, so only the shape can be compared.
+        (fed.and_then(|()| decoder.finish(&mut events)).is_ok(), events.iter().map(std::mem::discriminant).collect::<Vec<_>>())
+    };
+    assert_eq!(decode(usize::MAX), decode(7));
+    let body = r#"{"model":"m","stream":true,"max_tokens":9,"messages":[{"role":"user","content":"hi"}]}"#;
+    for format in FORMATS {
+        let body = if format == Format::Responses { r#"{"model":"m","stream":true,"input":"hi"}"# } else { body };
+        let mut relay = Inbound::parse(format, body.into()).unwrap().prepare(&target(dialect)).unwrap().relay;
+        if let Err(fault) = relay.feed(Bytes::copy_from_slice(data)).and_then(|_| relay.finish()) {
+            assert!(!relay.fail(&fault).is_empty());
+        }
+    }
+}
+
+pub fn translation(data: &[u8]) {
+    for format in FORMATS {
+        let Ok(inbound) = Inbound::parse(format, Bytes::copy_from_slice(data)) else { continue };
+        let translated = DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect());
+        drop(inbound.prepare(&target(format.dialect())));
+        for prepared in translated.filter_map(|dialect| inbound.prepare(&target(dialect)).ok()) {
+            serde_json::from_slice::<serde::de::IgnoredAny>(&prepared.body).expect("we wrote bad JSON");
+        }
+    }
+}
+
+pub fn frontmatter(data: &[u8]) {
+    let Ok(text) = crate::paths::decode_text(data) else { return };
+    if let Ok(document) = Document::parse(&text) {
+        drop((document.text("name"), document.text("description"), document.list("allowed-tools")));
+    }
+    let name = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if !name.is_empty() && !name.contains(char::is_control) {
+        let written = crate::frontmatter::render(&[("name", &name)], "body");
+        assert_eq!(Document::parse(&written).unwrap().text("name"), Some(name));
+    }
+}
+
+/// Whatever a file holds, what is appended to it is there afterwards.
+pub fn session_file(data: &[u8]) {
+    let dir = tempfile::tempdir().unwrap();
+    let place = Catalog::new(dir.path().into()).create("crab", "user").unwrap();
+    std::fs::write(&place.path, data).unwrap();
+    let Ok(mut log) = Log::open(place.clone()) else { return };
+    log.append(Entry::now(Message::user("appended"))).unwrap();
+    assert_eq!(Log::open(place.clone()).unwrap().entries(), log.entries());
+    assert_eq!(transcript::read_all(&place.path).unwrap().messages.last(), Some(&Message::user("appended")));
+}
+
+#[test]
+fn every_seed_and_past_finding_passes() {
+    let check = |name: &str, holds: fn(&[u8])| {
+        let seeds = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
+        let replayed = seeds.read_dir().unwrap().map(|seed| holds(&std::fs::read(seed.unwrap().path()).unwrap()));
+        assert!(replayed.count() > 0, "{name} has no seeds");
+    };
+    check("frames", frames);
+    check("sse", sse);
+    check("event_stream", event_stream);
+    check("translation", translation);
+    check("frontmatter", frontmatter);
+    check("session_file", session_file);
+}
