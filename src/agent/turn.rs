@@ -68,7 +68,9 @@ pub async fn run(
     let model = choose_model(sessions, &agent, model.as_deref())?;
     let cwd = block_in_place(|| working_folder(sessions, log, cwd))?;
     let grants = tools::Grants::default();
-    let expansion = services.skills.expand(&config, &agent, &text).await?;
+    let ancestors = parent.as_ref().map(|parent| parent.lineage.clone()).unwrap_or_default();
+    let lineage = [std::slice::from_ref(&agent), &ancestors].concat();
+    let expansion = services.skills.expand(&config, &lineage, &text).await?;
     grants.extend(expansion.iter().flat_map(|skill| &skill.allowed_tools));
 
     let mut blocks = vec![Block::text(expansion.map_or_else(|| text.clone(), |skill| skill.text))];
@@ -84,7 +86,7 @@ pub async fn run(
     let tools = tools::Context {
         config: config.clone(),
         agent: agent.clone(),
-        ancestors: parent.as_ref().map(|parent| parent.lineage.clone()).unwrap_or_default(),
+        ancestors,
         sender: parent
             .as_ref()
             .map_or(&handle.sender, |parent| &parent.audience.session.sender)

@@ -8,6 +8,7 @@ mod library;
 mod skill;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::task::spawn_blocking;
@@ -53,15 +54,15 @@ impl Skills {
     }
 
     /// Rewrites `/name rest` into `rest` followed by the skill. A message that names no skill is
-    /// left alone; one that names a skill which the agent may not use is an error.
+    /// left alone; one that names a skill which any agent of `lineage` may not use is an error.
     pub async fn expand(
         &self,
         config: &Config,
-        agent: &Agent,
+        lineage: &[Arc<Agent>],
         message: &str,
     ) -> Result<Option<Expansion>> {
         let Some((name, rest)) = slash_command(message) else { return Ok(None) };
-        let library = self.library(config, [agent]).await;
+        let library = self.library(config, lineage.iter().map(Arc::as_ref).collect::<Vec<_>>()).await;
         let (name, rest) = (name.to_owned(), rest.to_owned());
         spawn_blocking(move || {
             let skill = match library.get(&name)? {
