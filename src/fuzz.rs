@@ -12,10 +12,16 @@ use crate::protocol::{frame, wire};
 use crate::transcript::{self, Catalog, Entry, Log};
 
 const FORMATS: [Format; 3] = [Format::Chat, Format::Messages, Format::Responses];
-const DIALECTS: [Dialect; 5] = [Dialect::Chat, Dialect::Messages, Dialect::Responses, Dialect::Gemini, Dialect::Converse];
+const DIALECTS: [Dialect; 5] =
+    [Dialect::Chat, Dialect::Messages, Dialect::Responses, Dialect::Gemini, Dialect::Converse];
 
 fn target(dialect: Dialect) -> Target {
-    Target { dialect, model: "m".into(), rules: Arc::new(rules_for("custom", "m")), substitute: false }
+    Target {
+        dialect,
+        model: "m".into(),
+        rules: Arc::new(rules_for("custom", "m")),
+        substitute: false,
+    }
 }
 
 pub fn frames(data: &[u8]) {
@@ -28,7 +34,10 @@ pub fn frames(data: &[u8]) {
 }
 
 pub fn sse(data: &[u8]) {
-    DIALECTS.into_iter().filter(|&dialect| dialect != Dialect::Converse).for_each(|dialect| stream(dialect, data));
+    DIALECTS
+        .into_iter()
+        .filter(|&dialect| dialect != Dialect::Converse)
+        .for_each(|dialect| stream(dialect, data));
 }
 
 /// Tries the bytes as they are, and also each `name payload` line in a frame whose checksums hold.
@@ -36,11 +45,13 @@ pub fn event_stream(data: &[u8]) {
     stream(Dialect::Converse, data);
     let mut framed = Vec::new();
     for line in data.split(|&byte| byte == b'\n') {
-        let (name, payload) = line.split_at(line.iter().position(|&byte| byte == b' ').unwrap_or(0));
+        let (name, payload) =
+            line.split_at(line.iter().position(|&byte| byte == b' ').unwrap_or(0));
         let known = b"\x0d:message-type\x07\0\x05event\x0b:event-type\x07";
         let headers = [known, &(name.len() as u16).to_be_bytes()[..], name].concat();
         let lengths = [16 + headers.len() + payload.len(), headers.len()];
-        let mut frame: Vec<u8> = lengths.iter().flat_map(|&length| (length as u32).to_be_bytes()).collect();
+        let mut frame: Vec<u8> =
+            lengths.iter().flat_map(|&length| (length as u32).to_be_bytes()).collect();
         frame.extend(crc32fast::hash(&frame).to_be_bytes());
         frame.extend([&headers, payload].concat());
         frame.extend(crc32fast::hash(&frame).to_be_bytes());
@@ -53,16 +64,26 @@ pub fn event_stream(data: &[u8]) {
 fn stream(dialect: Dialect, data: &[u8]) {
     let request = Request { messages: vec![Message::user("hi")], ..Request::default() };
     let decode = |size: usize| {
-        let (mut decoder, mut events) = (target(dialect).encode(&request, true).unwrap().1, Vec::new());
+        let (mut decoder, mut events) =
+            (target(dialect).encode(&request, true).unwrap().1, Vec::new());
         let fed = data.chunks(size).try_for_each(|chunk| decoder.feed(chunk, &mut events));
         // Ids that a provider leaves out are made up, so only the shape can be compared.
-        (fed.and_then(|()| decoder.finish(&mut events)).is_ok(), events.iter().map(std::mem::discriminant).collect::<Vec<_>>())
+        (
+            fed.and_then(|()| decoder.finish(&mut events)).is_ok(),
+            events.iter().map(std::mem::discriminant).collect::<Vec<_>>(),
+        )
     };
     assert_eq!(decode(usize::MAX), decode(7));
-    let body = r#"{"model":"m","stream":true,"max_tokens":9,"messages":[{"role":"user","content":"hi"}]}"#;
+    let body =
+        r#"{"model":"m","stream":true,"max_tokens":9,"messages":[{"role":"user","content":"hi"}]}"#;
     for format in FORMATS {
-        let body = if format == Format::Responses { r#"{"model":"m","stream":true,"input":"hi"}"# } else { body };
-        let mut relay = Inbound::parse(format, body.into()).unwrap().prepare(&target(dialect)).unwrap().relay;
+        let body = if format == Format::Responses {
+            r#"{"model":"m","stream":true,"input":"hi"}"#
+        } else {
+            body
+        };
+        let mut relay =
+            Inbound::parse(format, body.into()).unwrap().prepare(&target(dialect)).unwrap().relay;
         if let Err(fault) = relay.feed(Bytes::copy_from_slice(data)).and_then(|_| relay.finish()) {
             assert!(!relay.fail(&fault).is_empty());
         }
@@ -75,7 +96,8 @@ pub fn translation(data: &[u8]) {
         let translated = DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect());
         drop(inbound.prepare(&target(format.dialect())));
         for prepared in translated.filter_map(|dialect| inbound.prepare(&target(dialect)).ok()) {
-            serde_json::from_slice::<serde::de::IgnoredAny>(&prepared.body).expect("we wrote bad JSON");
+            serde_json::from_slice::<serde::de::IgnoredAny>(&prepared.body)
+                .expect("we wrote bad JSON");
         }
     }
 }
@@ -100,14 +122,20 @@ pub fn session_file(data: &[u8]) {
     let Ok(mut log) = Log::open(place.clone()) else { return };
     log.append(Entry::now(Message::user("appended"))).unwrap();
     assert_eq!(Log::open(place.clone()).unwrap().entries(), log.entries());
-    assert_eq!(transcript::read_all(&place.path).unwrap().messages.last(), Some(&Message::user("appended")));
+    assert_eq!(
+        transcript::read_all(&place.path).unwrap().messages.last(),
+        Some(&Message::user("appended"))
+    );
 }
 
 #[test]
 fn every_seed_and_past_finding_passes() {
     let check = |name: &str, holds: fn(&[u8])| {
         let seeds = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
-        let replayed = seeds.read_dir().unwrap().map(|seed| holds(&std::fs::read(seed.unwrap().path()).unwrap()));
+        let replayed = seeds
+            .read_dir()
+            .unwrap()
+            .map(|seed| holds(&std::fs::read(seed.unwrap().path()).unwrap()));
         assert!(replayed.count() > 0, "{name} has no seeds");
     };
     check("frames", frames);

@@ -62,7 +62,8 @@ impl Skills {
         message: &str,
     ) -> Result<Option<Expansion>> {
         let Some((name, rest)) = slash_command(message) else { return Ok(None) };
-        let library = self.library(config, lineage.iter().map(Arc::as_ref).collect::<Vec<_>>()).await;
+        let library =
+            self.library(config, lineage.iter().map(Arc::as_ref).collect::<Vec<_>>()).await;
         let (name, rest) = (name.to_owned(), rest.to_owned());
         spawn_blocking(move || {
             let skill = match library.get(&name)? {
