@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use crate::chat::{Block, CacheMark, Content, Effort, Message, Reasoning, Request, Tool};
+use crate::chat::{Block, CacheMark, Content, Effort, Message, Reasoning, Request, Role, Tool};
 use crate::llm::dialect::estimate_tokens;
 use crate::transcript::{Entry, Log};
 
@@ -25,6 +25,10 @@ impl Frame {
             (TimeZone::system(), log.entries().iter().rposition(Entry::is_prompt));
         for (at, entry) in log.entries().iter().enumerate() {
             let mut message = entry.message.clone();
+            if was_never_answered(log.entries(), at) {
+                // The provider may have refused exactly this, and would do so in every later turn.
+                name_media(&mut message.blocks);
+            }
             let mut notes: Vec<String> = Vec::new();
             if let Some(sent) = entry.at.filter(|_| entry.is_prompt()) {
                 // Read from the file, not the clock, so that it is the same in every later turn.
@@ -81,6 +85,28 @@ pub fn entry_tokens(entry: &Entry) -> u64 {
 
 pub fn text_tokens(text: &str) -> u64 {
     estimate_tokens(&Request { messages: vec![Message::user(text)], ..Request::default() })
+}
+
+/// Whether the user spoke again before the model had replied to this entry.
+fn was_never_answered(entries: &[Entry], at: usize) -> bool {
+    let is_reply = |entry: &Entry| entry.message.role == Role::Assistant;
+    let next = entries.iter().skip(at + 1).find(|entry| entry.is_prompt() || is_reply(entry));
+    next.is_some_and(Entry::is_prompt) && !entries.get(at).is_some_and(is_reply)
+}
+
+fn name_media(blocks: &mut [Block]) {
+    for block in blocks {
+        match &mut block.content {
+            Content::Media(media) => {
+                *block = Block::text(format!(
+                    "[{} could not be shown]",
+                    media.name.as_ref().unwrap_or(&media.mime)
+                ))
+            }
+            Content::ToolResult(result) => name_media(&mut result.content),
+            _ => {}
+        }
+    }
 }
 
 fn summary_message(summary: &str) -> Message {

@@ -134,7 +134,7 @@ impl Turn<'_> {
             let Streamed { message, stop } = self.next_reply().await?;
             let calls: Vec<_> = message.tool_calls().cloned().collect();
             if calls.is_empty() {
-                return self.judge(stop).await;
+                return self.judge(stop, message.text().trim().is_empty()).await;
             }
             let results = self.run_round(&calls).await?;
             self.check_cancelled()?;
@@ -190,17 +190,18 @@ impl Turn<'_> {
     }
 
     /// Decides whether a reply without calls is an answer.
-    async fn judge(&self, stop: StopReason) -> Result<()> {
+    async fn judge(&self, stop: StopReason, silent: bool) -> Result<()> {
         let cut_short = matches!(stop, StopReason::MaxTokens | StopReason::ContextWindow);
         match stop {
             StopReason::ContentFilter => bail!("the provider's content filter stopped the reply"),
-            StopReason::Refusal if self.said.is_empty() => bail!("the model refused to answer"),
-            _ if cut_short && self.said.is_empty() => {
+            StopReason::Refusal if silent => bail!("the model refused to answer"),
+            _ if cut_short && silent => {
                 bail!("the model reached its token limit before it answered")
             }
             _ if cut_short => {
                 self.audience.notice("the reply was cut at the model's token limit").await
             }
+            // Models often answer first, make a last call, and have nothing to add.
             _ => ensure!(!self.said.is_empty(), "the model sent an empty reply"),
         }
         Ok(())

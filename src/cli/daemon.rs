@@ -111,7 +111,10 @@ async fn start(context: &Context, restart: bool) -> Result<service::Started> {
         (context.tcp || keeps_tcp).then(|| "--tcp".into()).into_iter().collect();
     let service = Service::daemon(&context.home)?;
     let started = service.start(&flags, restart).await?;
-    service.wait_until(async || Client::connect(&context.home).await.is_ok()).await?;
+    // The socket answers only once the TCP port, if any, is published too.
+    let answers =
+        async || Client::connect(&context.home).await?.request(Request::Ping(wire::Ping {})).await;
+    service.wait_until(async || answers().await.is_ok()).await?;
     Ok(started)
 }
 

@@ -24,7 +24,7 @@ use serde::Deserialize;
 pub use agent::{Agent, DEFAULT_AGENT, check_name};
 pub use env::Env;
 pub use mcp::McpServer;
-pub use parse::parse_file;
+pub use parse::{Parsed, parse_file, parse_text};
 pub use provider::{Provider, ProviderKind};
 pub use secret::Secret;
 
@@ -155,6 +155,18 @@ impl Config {
     /// The providers that are not disabled.
     pub fn enabled_providers(&self) -> impl Iterator<Item = &Arc<Provider>> {
         self.providers.values().filter(|provider| !self.disabled.providers.contains(&provider.name))
+    }
+
+    /// Writes `${VAR}` again where a variable's value, which may be a secret, was put into `text`.
+    pub fn unexpand(&self, text: &str) -> String {
+        let values = self
+            .origin
+            .variables
+            .iter()
+            .filter_map(|name| Some((name, self.origin.env.get(name)?)));
+        values.fold(text.to_owned(), |text, (name, value)| {
+            text.replace(value, &format!("${{{name}}}"))
+        })
     }
 
     /// The environment for commands, MCP servers and set-up scripts: ours, less every secret.

@@ -32,6 +32,15 @@ pub(super) fn read_or_empty(path: &Path) -> Result<String> {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str, env: &Env) -> Result<Parsed<T>> {
+    parse_text(path, text, Some(env))
+}
+
+/// Without `env`, a `${VAR}` stays as it is written.
+pub fn parse_text<T: DeserializeOwned>(
+    path: &Path,
+    text: &str,
+    env: Option<&Env>,
+) -> Result<Parsed<T>> {
     let file =
         File { path, text, env, warnings: RefCell::default(), variables: RefCell::default() };
     // The parser's own report quotes the line, which may hold a key.
@@ -47,7 +56,7 @@ pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str, env: &Env) -> 
 struct File<'a> {
     path: &'a Path,
     text: &'a str,
-    env: &'a Env,
+    env: Option<&'a Env>,
     warnings: RefCell<Vec<String>>,
     variables: RefCell<Vec<String>>,
 }
@@ -127,6 +136,7 @@ impl<'a> Node<'a> {
     }
 
     fn expand(&self, text: &str) -> String {
+        let Some(env) = self.file.env else { return text.to_owned() };
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, opened)) = rest.split_once("${") {
             expanded.push_str(before);
@@ -140,7 +150,7 @@ impl<'a> Node<'a> {
                 continue;
             };
             self.file.variables.borrow_mut().push(name.to_owned());
-            match self.file.env.get(name) {
+            match env.get(name) {
                 Some(value) => expanded.push_str(value),
                 None => self.warn(format_args!("${{{name}}} is not set, so it reads as empty")),
             }

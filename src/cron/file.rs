@@ -8,27 +8,31 @@ use serde::Deserialize;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::job::Job;
-use crate::config::edit;
+use crate::config::{Parsed, edit, parse_text};
 
 const VERSION: i64 = 1;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Crons {
-    #[serde(default)]
+    #[serde(rename = "version")]
+    _version: i64,
+    #[serde(rename = "last_id")]
+    _last_id: u64,
     cron: Vec<Job>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Job>> {
+/// The jobs, and warnings of unknown keys.
+pub fn read(path: &Path) -> Result<(Vec<Job>, Vec<String>)> {
     let mut document = edit::read(path)?;
-    migrate(&mut document)
-        .and_then(|()| jobs(&document))
-        .with_context(|| path.display().to_string())
+    migrate(&mut document).with_context(|| path.display().to_string())?;
+    jobs(path, &document)
 }
 
-/// Adds a job under the next free id, which it returns with all the jobs.
+/// Adds a job under an id that no job has had, which it returns with all the jobs.
 pub fn add(path: &Path, job: &Job) -> Result<(u64, Vec<Job>)> {
-    change(path, |tables| {
-        let id = tables.iter().filter_map(id_of).max().unwrap_or(0) + 1;
+    change(path, |tables, last_id| {
+        let id = last_id + 1;
         let written: DocumentMut = toml::to_string(&Job { id, ..job.clone() })?.parse()?;
         let mut table = Table::new();
         table.extend(written.iter().map(|(key, item)| (key, item.clone())));
@@ -38,7 +42,7 @@ pub fn add(path: &Path, job: &Job) -> Result<(u64, Vec<Job>)> {
 }
 
 pub fn remove(path: &Path, id: u64) -> Result<Vec<Job>> {
-    let drop_it = |tables: &mut ArrayOfTables| {
+    let drop_it = |tables: &mut ArrayOfTables, _| {
         tables.retain(|table| id_of(table) != Some(id));
         Ok(())
     };
@@ -47,7 +51,7 @@ pub fn remove(path: &Path, id: u64) -> Result<Vec<Job>> {
 
 /// Sets keys of a job, if it is still there.
 pub fn set(path: &Path, id: u64, keys: Vec<(&str, Item)>) -> Result<Vec<Job>> {
-    let set_them = |tables: &mut ArrayOfTables| {
+    let set_them = |tables: &mut ArrayOfTables, _| {
         tables
             .iter_mut()
             .find(|table| id_of(table) == Some(id))
@@ -60,29 +64,42 @@ pub fn set(path: &Path, id: u64, keys: Vec<(&str, Item)>) -> Result<Vec<Job>> {
 
 fn change<T>(
     path: &Path,
-    change: impl FnOnce(&mut ArrayOfTables) -> Result<T>,
+    change: impl FnOnce(&mut ArrayOfTables, u64) -> Result<T>,
 ) -> Result<(T, Vec<Job>)> {
     let apply = |document: &mut DocumentMut| {
         migrate(document)?;
+        let last_id = last_id(document);
         let item = document.entry("cron").or_insert(Item::None);
         // An empty list is how 0.0.18 writes no jobs.
         if item.is_none() || item.as_array().is_some_and(|list| list.is_empty()) {
             *item = ArrayOfTables::new().into();
         }
-        let outcome =
-            change(item.as_array_of_tables_mut().context("write each job as a [[cron]] table")?)?;
-        Ok((outcome, jobs(document)?))
+        let outcome = change(
+            item.as_array_of_tables_mut().context("write each job as a [[cron]] table")?,
+            last_id,
+        )?;
+        document["last_id"] = value(i64::try_from(last_id.max(self::last_id(document)))?);
+        Ok((outcome, jobs(path, document)?.0))
     };
     edit::file(path, apply, |_| Ok(())).with_context(|| format!("cannot change {}", path.display()))
 }
 
-fn jobs(document: &DocumentMut) -> Result<Vec<Job>> {
-    let Crons { cron: jobs } = toml::from_str(&document.to_string())?;
+/// The highest id ever given. Were one given again, a run that is ending could take the new job for its own.
+fn last_id(document: &DocumentMut) -> u64 {
+    let tables = document.get("cron").and_then(Item::as_array_of_tables).into_iter().flatten();
+    let recorded =
+        document.get("last_id").and_then(Item::as_integer).and_then(|id| id.try_into().ok());
+    tables.filter_map(id_of).chain(recorded).max().unwrap_or(0)
+}
+
+fn jobs(path: &Path, document: &DocumentMut) -> Result<(Vec<Job>, Vec<String>)> {
+    let Parsed { value: Crons { cron: jobs, .. }, warnings, .. } =
+        parse_text(path, &document.to_string(), None)?;
     let mut ids = BTreeSet::new();
     for job in &jobs {
-        ensure!(ids.insert(job.id), "two jobs have the id {}", job.id);
+        ensure!(ids.insert(job.id), "{}: two jobs have the id {}", path.display(), job.id);
     }
-    Ok(jobs)
+    Ok((jobs, warnings))
 }
 
 fn id_of(table: &Table) -> Option<u64> {
@@ -94,10 +111,11 @@ fn migrate(document: &mut DocumentMut) -> Result<()> {
     let version = document.get("version").and_then(Item::as_integer);
     ensure!(version <= Some(VERSION), "it was written by a newer CrabTalk: upgrade to use it");
     document.entry("version").or_insert(value(VERSION));
+    let mut highest = last_id(document);
     let Some(tables) = document.get_mut("cron").and_then(Item::as_array_of_tables_mut) else {
         return Ok(());
     };
-    let mut highest = tables.iter().filter_map(id_of).max().unwrap_or(0);
+
     for table in tables.iter_mut() {
         // 0.0.18 always wrote these keys, and refused five fields.
         let five_fields = table
@@ -140,9 +158,11 @@ mod tests {
             ..Job::default()
         };
         assert_eq!(add(&path, &new).unwrap().0, 5);
-        let [old, added] = read(&path).unwrap().try_into().unwrap();
+        let [old, added] = read(&path).unwrap().0.try_into().unwrap();
         assert_eq!((old.dialect, old.session), (Some(Dialect::Inherited), None));
         assert_eq!(added, Job { id: 5, ..new });
+        remove(&path, 5).unwrap();
+        assert_eq!(add(&path, &added).unwrap().0, 6);
         assert!(std::fs::read_to_string(path).unwrap().contains("# feeds"));
     }
 }

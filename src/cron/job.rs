@@ -29,6 +29,9 @@ pub struct Job {
     pub quiet_start: Option<String>,
     pub quiet_end: Option<String>,
     pub once: bool,
+    /// Failed runs of a one-shot so far.
+    #[serde(skip_serializing)]
+    pub failures: u32,
     pub last_run: Option<Timestamp>,
     pub last_outcome: Option<String>,
 }

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::block_in_place;
@@ -31,6 +31,8 @@ use crate::transcript::Located;
 
 /// The sender of a job that belongs to no person.
 pub const UNOWNED: &str = "cron";
+/// The pauses before a failed one-shot is tried again. A laptop often wakes before its network does.
+const RETRY_MINUTES: [i64; 2] = [1, 5];
 const MOST_JOBS: usize = 1000;
 /// Timers stand still while a laptop sleeps, so a long wait looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -50,8 +52,15 @@ impl Cron {
         Arc::new(Self { outbox, path: home.crons(), sessions, table, changed: Notify::new() })
     }
 
-    pub fn reload(&self) -> Result<()> {
-        self.update(|| file::read(&self.path))
+    /// Reads the file again, and returns its warnings.
+    pub fn reload(&self) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        self.update(|| {
+            let (jobs, found) = file::read(&self.path)?;
+            warnings = found;
+            Ok(jobs)
+        })?;
+        Ok(warnings)
     }
 
     /// Starts jobs as they fall due, and serves the `schedule` tool. With no jobs it never wakes.
@@ -176,17 +185,31 @@ impl Cron {
     }
 
     /// The outbox comes first: a crash between the two repeats a one-shot rather than losing it.
-    fn record(&self, job: &Job, result: wire::OutboxItem) -> Result<()> {
-        let outcome =
-            if result.error.is_empty() { "ok".into() } else { format!("failed: {}", result.error) };
+    fn record(&self, job: &Job, mut result: wire::OutboxItem) -> Result<()> {
+        let (now, failed) = (Timestamp::now(), !result.error.is_empty());
+        let outcome = if failed { format!("failed: {}", result.error) } else { "ok".into() };
+        let mut keys =
+            vec![("last_run", value(format!("{now:.0}"))), ("last_outcome", value(&outcome))];
+        let retry = RETRY_MINUTES
+            .get(job.failures as usize)
+            .filter(|_| failed && job.is_one_shot() && result.error != "cancelled");
+        if let Some(&minutes) = retry {
+            let again = now.checked_add(SignedDuration::from_mins(minutes))?;
+            keys.extend([
+                ("at", value(format!("{again:.0}"))),
+                ("failures", value(i64::from(job.failures) + 1)),
+            ]);
+            return self.update(|| file::set(&self.path, job.id, keys));
+        }
+        if failed {
+            // So that a reminder is delivered even when no model can put it into words.
+            result.error =
+                format!("{} (the job was: {})", result.error, job.message().unwrap_or_default());
+        }
         // A job that keeps failing in the same way, as one over its budget does, says so once.
-        if result.error.is_empty() || job.last_outcome.as_ref() != Some(&outcome) {
+        if !failed || job.is_one_shot() || job.last_outcome.as_ref() != Some(&outcome) {
             block_in_place(|| self.outbox.post(result))?;
         }
-        let keys = vec![
-            ("last_run", value(format!("{:.0}", Timestamp::now()))),
-            ("last_outcome", value(outcome)),
-        ];
         self.update(|| {
             if job.is_one_shot() {
                 file::remove(&self.path, job.id)

@@ -89,6 +89,22 @@ async fn save(
 ) -> Result<wire::AgentInfo> {
     let (home, env, is_default) = (&daemon.home, &daemon.env, name == DEFAULT_AGENT);
     keys.remove("name");
+    if let Some(model) = keys
+        .get("model")
+        .and_then(Value::as_str)
+        .filter(|model| !model.is_empty() && !daemon.router.serves(model))
+    {
+        return Err(bad_request(format!("no provider serves the model {model:?}")));
+    }
+    let members = keys
+        .get("members")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    for member in members.filter(|member| *member != name) {
+        daemon.sessions.agent(member).map_err(bad_request)?;
+    }
     let table = if is_default { ["system", DEFAULT_AGENT] } else { ["agents", name] };
     let change = |document: &mut DocumentMut| edit::patch(document, &table, &keys.into());
     block_in_place(|| {

@@ -58,8 +58,8 @@ struct Daemon {
     gateway_address: String,
     /// Reloads take turns, so that an older config cannot land on a newer one.
     reloading: Semaphore,
-    /// Why `crons.toml` could not be read, if it could not.
-    cron_problem: Mutex<Option<String>>,
+    /// The warnings about `crons.toml`, or why it could not be read.
+    cron_file: Mutex<Result<Vec<String>, String>>,
     /// Cancelled once the turns have ended, to close the connections.
     closed: CancellationToken,
 }
@@ -132,7 +132,7 @@ impl Daemon {
             gateway_address,
             started: Instant::now(),
             reloading: Semaphore::new(1),
-            cron_problem: Mutex::default(),
+            cron_file: Mutex::new(Ok(Vec::new())),
             closed: CancellationToken::new(),
         };
         daemon.reload_jobs();
@@ -170,17 +170,19 @@ impl Daemon {
 
     /// A bad `crons.toml` must not keep the agents from working.
     fn reload_jobs(&self) {
-        let problem = self.cron.reload().err().map(|error| format!("{error:#}"));
-        problem.iter().for_each(|problem| tracing::error!("{problem}"));
-        *self.cron_problem.lock() = problem;
+        *self.cron_file.lock() = self.cron.reload().map_err(|error| format!("{error:#}"));
+        self.cron_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    fn cron_warnings(&self) -> Vec<String> {
+        self.cron_file.lock().clone().unwrap_or_else(|problem| vec![problem])
     }
 
     fn stats(&self) -> wire::DaemonStats {
         let config = self.config();
         let sandbox = Some(block_in_place(tools::sandbox::status))
             .filter(|status| status.backend().is_none());
-        let problems =
-            self.cron_problem.lock().clone().into_iter().chain(sandbox.map(ToString::to_string));
+        let problems = self.cron_warnings().into_iter().chain(sandbox.map(ToString::to_string));
         wire::DaemonStats {
             uptime_secs: self.started.elapsed().as_secs(),
             active_sessions: self.sessions.loaded().iter().filter(|session| session.active).count()

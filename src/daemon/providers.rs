@@ -61,6 +61,13 @@ pub async fn set(daemon: &Daemon, message: wire::SetProviderMsg) -> Result<wire:
             "`{key}` is masked, but {name} has no stored one to keep"
         )));
     }
+    let active = active_model(&daemon.config()).map(Value::from);
+    let drops_active = |models: &Value| {
+        !models.as_array().zip(active).is_some_and(|(models, active)| models.contains(&active))
+    };
+    if shown.is_some() && change.get("models").is_some_and(drops_active) {
+        check_dispensable(daemon, name)?;
+    }
     change_provider(daemon, name, change.into()).await?;
     list(daemon, Some(name))
 }
@@ -89,10 +96,13 @@ pub fn check_dispensable(daemon: &Daemon, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// With an alias resolved.
+fn active_model(config: &Config) -> Option<&str> {
+    config.active_model().map(|model| config.aliases.get(model).map_or(model, String::as_str))
+}
+
 fn serves_active_model(config: &Config, provider: &Provider) -> bool {
-    let model =
-        config.active_model().map(|model| config.aliases.get(model).map_or(model, String::as_str));
-    provider.models.iter().any(|served| Some(served.as_str()) == model)
+    provider.models.iter().any(|served| Some(served.as_str()) == active_model(config))
 }
 
 async fn change_provider(daemon: &Daemon, name: &str, patch: Value) -> Result<()> {

@@ -70,7 +70,7 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
         Request::SetLocalMcps(list) => done(resources::set_local_mcps(daemon, list.mcps).await?),
         Request::SetEnabled(switch) => done(resources::set_enabled(daemon, switch).await?),
 
-        Request::CreateCron(job) => Response::CronInfo(schedules::create(daemon, job)?),
+        Request::CreateCron(job) => Response::CronInfo(schedules::create(daemon, job).await?),
         Request::DeleteCron(job) => done(daemon.cron.delete(job.id)?),
         Request::ListCrons(_) => Response::CronList(schedules::list(daemon)?),
         Request::DrainOutbox(filter) => return Ok(schedules::drain(daemon, &filter, peer).await),

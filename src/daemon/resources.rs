@@ -7,7 +7,7 @@ use toml_edit::DocumentMut;
 
 use super::{Daemon, bad_request, providers};
 use crate::agent::not_found;
-use crate::config::{McpServer, Secret, Source, check_name, edit};
+use crate::config::{Config, McpServer, Secret, Source, check_name, edit};
 use crate::protocol::wire::{self, ResourceKind, SourceKind};
 use crate::skills::Origin;
 
@@ -31,7 +31,7 @@ pub async fn skills(daemon: &Daemon) -> wire::SkillList {
 pub async fn mcps(daemon: &Daemon) -> wire::McpList {
     daemon.mcp.discover().await;
     let config = daemon.config();
-    let mut mcps: Vec<_> = config.mcps.values().map(describe).collect();
+    let mut mcps: Vec<_> = config.mcps.values().map(|server| describe(&config, server)).collect();
     for status in daemon.mcp.statuses() {
         if let Some(url) = status.discovered_at {
             let (name, source, source_kind) =
@@ -48,7 +48,7 @@ pub async fn mcps(daemon: &Daemon) -> wire::McpList {
 }
 
 /// As a server that is not running. The values of its variables are masked.
-fn describe(server: &McpServer) -> wire::McpInfo {
+fn describe(config: &Config, server: &McpServer) -> wire::McpInfo {
     let (source, source_kind) = match &server.source {
         Source::Local => ("local".into(), SourceKind::Local.into()),
         Source::Package(id) => (id.clone(), SourceKind::Package.into()),
@@ -59,9 +59,9 @@ fn describe(server: &McpServer) -> wire::McpInfo {
     wire::McpInfo {
         name: server.name.clone(),
         command: server.command.clone(),
-        args: server.args.clone(),
+        args: server.args.iter().map(|arg| config.unexpand(arg)).collect(),
         env: server.env.iter().map(mask).collect(),
-        url: server.url.clone().unwrap_or_default(),
+        url: config.unexpand(server.url.as_deref().unwrap_or_default()),
         auth: server.auth,
         auto_restart: server.auto_restart,
         source,
@@ -89,7 +89,10 @@ pub async fn set_local_mcps(daemon: &Daemon, mut wanted: Vec<wire::McpInfo>) -> 
         }
         patches.insert(
             info.name.clone(),
-            difference(&describe(local(&info.name).unwrap_or(&McpServer::default())), info),
+            difference(
+                &describe(&config, local(&info.name).unwrap_or(&McpServer::default())),
+                info,
+            ),
         );
     }
     for (name, patch) in &patches {

@@ -5,11 +5,12 @@ use tokio::task::block_in_place;
 
 use super::connection::Peer;
 use super::{Daemon, bad_request};
+use crate::agent::not_found;
 use crate::cron::{self, Job};
 use crate::protocol::frame::MAX_FRAME;
 use crate::protocol::{Response, wire};
 
-pub fn create(daemon: &Daemon, message: wire::CreateCronMsg) -> Result<wire::CronInfo> {
+pub async fn create(daemon: &Daemon, message: wire::CreateCronMsg) -> Result<wire::CronInfo> {
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let mut job = Job {
         schedule: given(Some(message.schedule)),
@@ -32,13 +33,21 @@ pub fn create(daemon: &Daemon, message: wire::CreateCronMsg) -> Result<wire::Cro
             .and_then(|zone| cron::parse_moment(&at, jiff::Timestamp::now(), &zone));
         job.at = Some(moment.map_err(bad_request)?);
     }
+    if let Some(skill) = &job.skill {
+        let skills = daemon.skills.list(&daemon.config()).await;
+        if !skills.iter().any(|known| known.is_named(skill.trim_start_matches('/'))) {
+            return Err(not_found(format!(
+                "there is no skill {skill:?}: see `crabtalk skill list`"
+            )));
+        }
+    }
     daemon.cron.create(job)
 }
 
 pub fn list(daemon: &Daemon) -> Result<wire::CronList> {
     let crons = daemon.cron.list();
-    match &*daemon.cron_problem.lock() {
-        Some(problem) if crons.is_empty() => bail!("{problem}"),
+    match &*daemon.cron_file.lock() {
+        Err(problem) if crons.is_empty() => bail!("{problem}"),
         _ => Ok(wire::CronList { crons }),
     }
 }

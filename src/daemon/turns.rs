@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::Peer;
 use super::{Daemon, bad_request};
-use crate::agent::{Listener, Outcome, Prompt, Target};
+use crate::agent::{Listener, Outcome, Prompt, Target, not_found};
 use crate::chat::{Media, MediaSource};
 use crate::config::DEFAULT_AGENT;
 use crate::protocol::{Event, Response, SessionId, wire};
@@ -41,6 +41,7 @@ pub async fn send(daemon: &Daemon, message: wire::SendMsg) -> Result<wire::SendR
         attachments,
         unattended: true,
     };
+    check_owner(daemon, &message)?;
     let (target, prompt) = read(message).map_err(bad_request)?;
     let Outcome { session, text, end } = daemon.sessions.prompt(target, prompt).await?;
     ensure!(end.error.is_empty(), end.error);
@@ -54,6 +55,7 @@ pub async fn stream(daemon: &Daemon, message: wire::StreamMsg, peer: &Peer) -> R
     if message.unattended {
         absent.cancel();
     }
+    check_owner(daemon, &message)?;
     let (target, prompt) = read(message).map_err(bad_request)?;
     let (listener, mut events) = Listener::new(absent);
     let wrap = |event| Response::Stream(wire::StreamEvent { event: Some(event) });
@@ -65,6 +67,18 @@ pub async fn stream(daemon: &Daemon, message: wire::StreamMsg, peer: &Peer) -> R
     let turn = daemon.sessions.prompt(target, Prompt { listener: Some(listener), ..prompt });
     let (outcome, ()) = tokio::join!(turn, relay);
     Ok(wrap(Event::End(outcome?.end)))
+}
+
+/// A chat user, such as `tg:1`, reaches only their own conversations. A bot of 0.0.18 may still hold
+/// numbers from before the upgrade, and tries again without one when it is refused.
+fn check_owner(daemon: &Daemon, message: &wire::StreamMsg) -> Result<()> {
+    let remote = message.sender.as_deref().filter(|sender| sender.contains([':', '@']));
+    if let (Some(sender), Some(id)) = (remote, message.session)
+        && daemon.sessions.locate(Target::Id(SessionId(id)))?.sender != sender
+    {
+        return Err(not_found(format!("{sender} has no session {id}")));
+    }
+    Ok(())
 }
 
 fn read(message: wire::StreamMsg) -> Result<(Target, Prompt)> {

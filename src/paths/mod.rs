@@ -40,6 +40,14 @@ impl Home {
     pub fn prepare(&self) -> Result<()> {
         create_private_dir(&self.root)?;
         create_private_dir(&self.run())?;
+        // 0.0.18 left the folder, and the keys in it, open to other users.
+        #[cfg(unix)]
+        if self.is_default() {
+            let _ = std::fs::set_permissions(
+                &self.root,
+                std::os::unix::fs::PermissionsExt::from_mode(0o700),
+            );
+        }
         for (old, new) in
             [("crab.toml", self.config()), ("skills", self.skills()), ("agents", self.agents())]
         {
@@ -53,6 +61,8 @@ impl Home {
                 })?;
             }
         }
+        // For people to put files in; a home that cannot be written to does without.
+        let _ = [self.agents(), self.skills()].map(|folder| create_private_dir(&folder));
         Ok(())
     }
 

@@ -51,7 +51,8 @@ impl SmallDisk {
     fn inside(&self, script: &str) {
         let mut command = Command::new("nsenter");
         command.args([
-            "-Um",
+            "--user",
+            "--mount",
             "--preserve-credentials",
             "-t",
             &self.daemon.pid().to_string(),

@@ -160,6 +160,7 @@ fn a_bad_job_is_refused_and_changes_nothing() {
         ),
         (wire::CreateCronMsg { prompt: String::new(), ..every_second(0) }, "a skill or a prompt"),
         (every_second(9), "no session 9"),
+        (wire::CreateCronMsg { skill: "nope".into(), ..every_second(0) }, "no skill"),
     ];
     for (job, cause) in cases {
         assert_contains(refusal(&daemon, Request::CreateCron(job)).1, cause);
@@ -174,4 +175,25 @@ fn a_bad_job_is_refused_and_changes_nothing() {
     home.write("crons.toml", "[[cron]\n");
     assert_contains(refusal(&daemon, Request::CreateCron(every_second(0))).1, "crons.toml:1");
     assert_eq!(home.read("crons.toml"), "[[cron]\n");
+}
+
+#[test]
+fn a_reminder_whose_model_is_away_is_tried_again_and_at_last_delivered_bare() {
+    let home = Home::with(&Provider::new(|_| crate::support::Answer::error(401, "away")), "");
+    let due = |failures: u32| {
+        format!(
+            "version = 1\n[[cron]]\nat = 2020-01-01T00:00:00Z\nprompt = 'call home'\nfailures = {failures}\ntimezone = 'UTC'\n"
+        )
+    };
+    home.write("crons.toml", due(0));
+    let daemon = Daemon::start(&home);
+    assert_contains(
+        fetch!(daemon, GetStats wire::GetStats {} => Stats).warnings.concat(),
+        "timezone: unknown key",
+    );
+    wait_until("the first failure", || jobs(&daemon)[0].last_outcome.contains("away"));
+    assert!(!jobs(&daemon)[0].next_run.starts_with("2020") && jobs(&daemon)[0].undelivered == 0);
+    home.write("crons.toml", due(2));
+    accepted(&daemon, Request::Reload(wire::ReloadMsg {}));
+    assert_contains(follow(&daemon, "cron").next().unwrap().error, "call home");
 }

@@ -12,7 +12,7 @@ fn the_service_flags_start_restart_reload_and_stop() {
     let provider = Provider::echo();
     let home = Home::with(&provider, "");
     assert_contains(home.run(&["--reload"]).failed(), "not running");
-    home.run(&["--start"]).ok();
+    home.run(&["--start", "--tcp"]).ok();
     assert_contains(home.run(&["--start"]).ok(), "already running");
     home.run(&["run", "my name is Ada"]).ok();
     let pid = home.read("run/crabtalk.pid");

@@ -65,6 +65,8 @@ fn a_bad_name_or_setting_is_refused_and_changes_nothing() {
         ("", "{}"),
         ("crab", "{}"),
         ("ok", "[1]"),
+        ("ok", r#"{"model": "nope"}"#),
+        ("ok", r#"{"members": ["ghost"]}"#),
         ("ok", r#"{"max_iterations": 0}"#),
     ];
     for (name, config) in cases {
@@ -78,7 +80,10 @@ fn a_bad_name_or_setting_is_refused_and_changes_nothing() {
             "{name} {config}"
         );
     }
-    assert!(!home.path("local/CrabTalk.toml").exists() && !home.path("local/agents").exists());
+    assert!(
+        !home.path("local/CrabTalk.toml").exists()
+            && home.path("local/agents").read_dir().unwrap().next().is_none()
+    );
 }
 
 #[test]

@@ -63,6 +63,14 @@ fn what_does_not_exist_is_named_and_nothing_is_stored() {
 }
 
 #[test]
+fn a_chat_user_cannot_reach_anothers_conversation_by_its_number() {
+    let (_home, daemon) = start(&Provider::echo(), "");
+    let session = Some(daemon.say("private").ok().session);
+    let stranger = wire::StreamMsg { session, sender: Some("tg:1".into()), ..daemon.message("hi") };
+    assert_eq!(refusal(&daemon, Request::Stream(stranger)).0, 404);
+}
+
+#[test]
 fn tcp_is_off_by_default_and_otherwise_needs_the_token() {
     let (home, daemon) = start(&Provider::echo(), "");
     assert!(!home.path("run/crabtalk.port").exists());

@@ -216,3 +216,24 @@ fn attachments_reach_the_model_and_are_kept() {
         "c.bin is binary",
     );
 }
+
+#[test]
+fn an_attachment_that_the_model_refuses_does_not_spoil_the_conversation() {
+    let provider = Provider::new(|body| match body.to_string().contains("image_url") {
+        true => Answer::error(400, "this model reads no images"),
+        false => Answer::text("ok"),
+    });
+    let (_home, daemon) = start(&provider, "");
+    let attachments = vec![wire::Attachment {
+        name: "a.png".into(),
+        data: b"\x89PNG\r\n\x1a\n".into(),
+        ..Default::default()
+    }];
+    assert_contains(
+        daemon.begin(wire::StreamMsg { attachments, ..daemon.message("look") }).finish().end.error,
+        "no images",
+    );
+    daemon.say("never mind").ok();
+    daemon.say("and again").ok();
+    assert_contains(provider.last_request().to_string(), "a.png could not be shown");
+}

@@ -41,8 +41,8 @@ fn every_config_example_loads_without_an_unknown_key() {
     for (path, page) in pages() {
         for (file, text) in examples(&page) {
             text.parse::<toml::Table>().unwrap_or_else(|error| panic!("{path:?}: {error}"));
-            let file = match file.rsplit('/').next().unwrap() {
-                "CrabTalk.toml" => "local/CrabTalk.toml",
+            let file = match file.trim_start_matches("~/.crabtalk/") {
+                "CrabTalk.toml" | "local/CrabTalk.toml" => "local/CrabTalk.toml",
                 name @ ("config.toml" | "crons.toml") => name,
                 _ => continue,
             };
