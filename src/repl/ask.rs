@@ -64,9 +64,10 @@ impl Ask {
                 self.own.spans(columns.saturating_sub(2)),
             ]
             .concat();
-            return vec![Line::from(typed), hint("enter answer")];
+            return vec![Line::default(), Line::from(typed), hint("enter answer")];
         }
-        let mut lines = self.menu.lines(columns, rows.saturating_sub(3));
+        let mut lines =
+            [vec![Line::default()], self.menu.lines(columns, rows.saturating_sub(4))].concat();
         lines.push(hint(&format!(
             "{}{}",
             self.menu.keys(),

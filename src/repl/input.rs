@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use rustyline::ExternalPrinter;
 
-use super::Chat;
 use super::editor::{Editor, Entry, Suggestion};
 use super::link::Link;
 use super::outbox::{self, Outbox};
 use super::turn::Signals;
+use super::{Chat, look};
 use crate::terminal::Output;
 
 pub struct Input {
@@ -71,6 +71,9 @@ impl Input {
 }
 
 async fn read_piped() -> Result<Entry> {
+    if io::stdin().is_terminal() {
+        Output::Stderr.write(look::PROMPT)?;
+    }
     let mut signals = Signals::new()?;
     tokio::select! {
         entry = tokio::task::spawn_blocking(read_continued_line) => entry?,

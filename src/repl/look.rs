@@ -11,9 +11,10 @@ pub const PROMPT: &str = "› ";
 pub const ANSWER: &str = "● ";
 pub const INDENT: &str = "  ";
 
-/// The most lines that one replayed message takes.
+/// The most lines that a replayed message, or a run of tool calls, takes.
 const REPLAYED_PROMPT: usize = 6;
 const REPLAYED_ANSWER: usize = 16;
+const REPLAYED_CALLS: usize = 4;
 
 pub fn prompt(text: &str, columns: usize) -> Vec<Line<'static>> {
     hang(Span::styled(PROMPT, theme::SELECTED), clean(text).trim(), theme::PLAIN, columns)
@@ -51,23 +52,19 @@ pub fn replay(
 ) -> Vec<Line<'static>> {
     let prompts = entries.iter().enumerate().rev().filter(|(_, entry)| entry.role == "user");
     let start = prompts.take(exchanges).last().map_or(0, |(index, _)| index);
-    let mut parts = Vec::new();
+    let (mut parts, mut calls) = (Vec::new(), Vec::new());
     for entry in entries.iter().skip(start) {
-        match entry.role.as_str() {
-            "user" => parts.push(shorten(prompt(&entry.content, columns), REPLAYED_PROMPT)),
-            "assistant" => {
-                parts.push(shorten(answer(&entry.content, columns), REPLAYED_ANSWER));
-                parts.push(
-                    entry
-                        .calls
-                        .iter()
-                        .map(|call| tool::Call::new(call).replayed(columns))
-                        .collect(),
-                );
-            }
-            _ => {}
+        let message = match entry.role.as_str() {
+            "user" => shorten(prompt(&entry.content, columns), REPLAYED_PROMPT),
+            "assistant" => shorten(answer(&entry.content, columns), REPLAYED_ANSWER),
+            _ => Vec::new(),
+        };
+        if !message.is_empty() {
+            parts.extend([shorten(std::mem::take(&mut calls), REPLAYED_CALLS), message]);
         }
+        calls.extend(entry.calls.iter().map(|call| tool::Call::new(call).replayed(columns)));
     }
+    parts.push(shorten(calls, REPLAYED_CALLS));
     parts.retain(|part| !part.is_empty());
     parts.join(&Line::default())
 }

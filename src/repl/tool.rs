@@ -72,14 +72,15 @@ impl Call {
         lines
     }
 
-    /// The whole change that this call would make, once, if `question` asks to approve it.
-    pub fn preview(&mut self, question: &str, columns: usize) -> Vec<Line<'static>> {
-        let path = self.text("path").map(|path| path.trim_start_matches("./"));
-        if self.diff_shown || !path.is_some_and(|path| question.contains(path)) {
-            return Vec::new();
-        }
-        self.diff_shown = true;
-        self.diff(columns)
+    /// Whether the question and its answer, which are on screen already, say all about this call.
+    pub fn is_question(&self) -> bool {
+        self.name == "ask_user"
+    }
+
+    /// Whether an approval's last line, `detail`, quotes this call's arguments, whole or cut short.
+    fn is_quoted_in(&self, detail: &str) -> bool {
+        let quoted = detail.rsplit_once("… and ").map_or(detail, |(start, _)| start);
+        quoted.starts_with('{') && self.arguments.to_string().starts_with(quoted)
     }
 
     fn headline(&self, marker: Span<'static>, time: &str, columns: usize) -> Line<'static> {
@@ -150,6 +151,24 @@ impl Call {
         }
         lines
     }
+}
+
+/// The whole diff of the edit among `calls` that an approval is about, to show in place of the
+/// arguments that it quotes. `None` if there is any doubt that the diff says as much as they do.
+pub fn change_to_approve(
+    calls: &mut [Call],
+    question: &str,
+    columns: usize,
+) -> Option<Vec<Line<'static>>> {
+    let (_, detail) =
+        question.split_once('\n').filter(|_| calls.iter().all(|call| call.name != "bash"))?;
+    let mut quoted = calls.iter_mut().filter(|call| call.is_quoted_in(detail));
+    let (Some(call), None) = (quoted.next(), quoted.next()) else { return None };
+    let mut keys = call.arguments.as_object()?.keys();
+    let is_plain = keys.all(|key| matches!(key.as_str(), "path" | "old" | "new" | "content"));
+    let diff = Some(call.diff(columns)).filter(|diff| is_plain && !diff.is_empty())?;
+    call.diff_shown = true;
+    Some(diff)
 }
 
 /// The start and the end of a tool's output, where what matters usually is.

@@ -197,12 +197,20 @@ impl Turn<'_> {
         {
             return Ok(());
         }
-        let Some(event) = self.waiting.pop_front().filter(|_| terminal::is_interactive()) else {
+        let Some(mut event) = self.waiting.pop_front().filter(|_| terminal::is_interactive())
+        else {
             return Ok(());
         };
-        self.view.event(&Event::AskUser(event.clone()))?;
+        let mut change = Vec::new();
+        if let (true, [asked]) = (event.approval, &mut event.questions[..])
+            && let Some(diff) = self.view.change_to_approve(&asked.question)
+        {
+            change = diff;
+            asked.question = asked.question.lines().take(1).collect();
+        }
         self.ask = Some(Ask::new(event));
         self.show_heading()?;
+        self.view.aside(change)?;
         if self.keyboard.is_none() {
             self.keyboard = Some(RawMode::enter(Output::Stderr)?);
         }

@@ -2,7 +2,7 @@
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Modifier, Style};
+use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, List, ListState, Padding, Paragraph};
 
@@ -13,7 +13,7 @@ use crate::config::Provider;
 use crate::terminal::{Field, clean, clip, hang, one_line, pad, theme, truncate, width};
 
 const LABEL_COLUMNS: usize = 14;
-const DIALOG_COLUMNS: u16 = 68;
+const DIALOG_COLUMNS: u16 = 78;
 const DIALOG_ROWS: usize = 12;
 
 pub fn screen(state: &State, frame: &mut Frame) {
@@ -41,6 +41,9 @@ pub fn screen(state: &State, frame: &mut Frame) {
     frame.render_widget(Paragraph::new(status), foot);
     frame.render_widget(keys(state), bottom);
     if let Some(open) = &state.dialog {
+        frame
+            .buffer_mut()
+            .set_style(body, theme::FAINT.fg(Color::Reset).remove_modifier(Modifier::BOLD));
         dialog(state, open, frame, body);
     }
 }

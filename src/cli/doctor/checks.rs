@@ -252,7 +252,7 @@ async fn skills(context: &Context, config: &Config) -> Findings {
             format!("Correct {}, or list the skill under [disabled].", skill.path.display()),
         ))
     });
-    or_ok(broken.collect(), format!("{} found, and all load", listed.len()))
+    or_ok(broken.collect(), format!("{} installed, none broken", listed.len()))
 }
 
 async fn memory(context: &Context) -> Findings {

@@ -34,6 +34,11 @@ pub trait View {
     /// Called many times a second while the turn runs.
     fn refresh(&mut self, foot: Foot) -> io::Result<()>;
 
+    /// The diff that an approval is about, if this view can tell.
+    fn change_to_approve(&mut self, _question: &str) -> Option<Vec<Line<'static>>> {
+        None
+    }
+
     /// Whether the view owns the screen, so that keys can be read for the whole turn.
     fn is_live(&self) -> bool {
         false

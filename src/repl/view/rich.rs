@@ -28,8 +28,6 @@ pub struct Rich {
     running: Vec<tool::Call>,
     /// Whether the last settled line is a tool's bare headline, which another may follow directly.
     after_headline: bool,
-    /// The text of an approval that has arrived but is not on screen yet.
-    approving: Option<String>,
 }
 
 /// A run of the model's answer, or of its reasoning.
@@ -50,7 +48,6 @@ impl Rich {
             prose: None,
             running: Vec::new(),
             after_headline: false,
-            approving: None,
         }
     }
 
@@ -89,7 +86,11 @@ impl Rich {
         let Some(index) = self.running.iter().position(|call| call.id == result.call_id) else {
             return;
         };
-        let lines = self.running.remove(index).finished(result, self.columns());
+        let call = self.running.remove(index);
+        if call.is_question() && !result.is_error {
+            return;
+        }
+        let lines = call.finished(result, self.columns());
         let is_bare = lines.len() == 1;
         self.settled.extend((!self.after_headline).then(Line::default));
         self.settled.extend(lines);
@@ -156,15 +157,8 @@ impl View for Rich {
                 self.running = start.calls.iter().map(tool::Call::new).collect();
             }
             Event::ToolResult(result) => self.finish_call(result),
-            Event::AskUser(ask) => {
-                self.approving = ask
-                    .questions
-                    .first()
-                    .filter(|_| ask.approval)
-                    .map(|asked| asked.question.clone());
-            }
             Event::End(end) => return self.end(end),
-            Event::Start(_) | Event::ToolsComplete(_) => {}
+            Event::Start(_) | Event::ToolsComplete(_) | Event::AskUser(_) => {}
         }
         Ok(())
     }
@@ -173,13 +167,12 @@ impl View for Rich {
         self.end_prose();
         self.after_headline = false;
         self.settled.extend(lines);
-        // What follows an approval's question is the change that it is about.
-        if let Some(question) = self.approving.take() {
-            let columns = self.columns();
-            self.settled
-                .extend(self.running.iter_mut().flat_map(|call| call.preview(&question, columns)));
-        }
         Ok(())
+    }
+
+    fn change_to_approve(&mut self, question: &str) -> Option<Vec<Line<'static>>> {
+        let columns = self.columns();
+        tool::change_to_approve(&mut self.running, question, columns)
     }
 
     fn refresh(&mut self, foot: Foot) -> io::Result<()> {

@@ -172,7 +172,8 @@ fn an_approval_shows_the_change_and_only_a_yes_makes_it() {
     let home = Home::with(&provider, "[permissions]\nask = ['write_file']");
     let terminal = Terminal::repl(&home);
     terminal.enter("Write");
-    assert_contains(terminal.wait_for("› 1. Once"), "+ hello");
+    let screen = terminal.wait_for("› 1. Once");
+    assert!(screen.contains("+ hello") && !screen.contains("\"content\""), "{screen}");
     terminal.press("End Enter");
     terminal.settle_on("● refused");
     assert!(!home.project().join("note.txt").exists());
