@@ -43,7 +43,8 @@ struct Turn<'a> {
     session: Option<SessionId>,
     keyboard: Option<RawMode>,
     ask: Option<Ask>,
-    waiting: VecDeque<wire::AskUserEvent>,
+    /// A question that has arrived but is not on screen yet.
+    waiting: Option<wire::AskUserEvent>,
     cancelling: bool,
     /// Held open until the turn ends, which is when the daemon answers it.
     cancel: Option<Client>,
@@ -69,7 +70,7 @@ pub async fn run<'a>(
         type_ahead,
         session: None,
         ask: None,
-        waiting: VecDeque::new(),
+        waiting: None,
         cancelling: false,
         cancel: None,
         quit: false,
@@ -135,11 +136,13 @@ impl Turn<'_> {
     fn show(&mut self, event: Event) -> Result<()> {
         match &event {
             Event::Start(start) => self.session = Some(SessionId(start.session)),
+            // Questions come one at a time, so one that is still open here has timed out.
             Event::AskUser(ask) => {
-                self.waiting.push_back(ask.clone());
+                self.close_question()?;
+                self.waiting = Some(ask.clone());
                 return Ok(());
             }
-            // A question that is still open has timed out.
+
             Event::ToolsComplete(_) => self.close_question()?,
             _ => {}
         }
@@ -197,8 +200,7 @@ impl Turn<'_> {
         {
             return Ok(());
         }
-        let Some(mut event) = self.waiting.pop_front().filter(|_| terminal::is_interactive())
-        else {
+        let Some(mut event) = self.waiting.take().filter(|_| terminal::is_interactive()) else {
             return Ok(());
         };
         let mut change = Vec::new();
@@ -247,7 +249,7 @@ impl Turn<'_> {
     }
 
     fn close_question(&mut self) -> Result<()> {
-        self.waiting.clear();
+        self.waiting = None;
         if self.ask.take().is_some() {
             self.view.aside(look::note("Not answered", Output::Stderr.columns()))?;
         }
