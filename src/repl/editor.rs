@@ -98,13 +98,14 @@ impl Editor {
     }
 }
 
-/// Enter after a `\` starts a new line instead of sending.
+/// Enter after a `\` starts a new line instead of sending. It goes through the completer, because
+/// no other command replaces text and leaves the cursor after it.
 struct Continue;
 
 impl ConditionalEventHandler for Continue {
     fn handle(&self, _: &Event, _: RepeatCount, _: bool, context: &EventContext) -> Option<Cmd> {
         let continues = context.line().get(..context.pos())?.ends_with('\\');
-        continues.then(|| Cmd::Replace(Movement::BackwardChar(1), Some("\n".to_owned())))
+        continues.then_some(Cmd::Complete)
     }
 }
 
@@ -146,9 +147,17 @@ impl Completer for Assist {
         _: &rustyline::Context,
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let typed = line.get(..at).unwrap_or_default();
-        let (start, words) = attach::complete(typed, &self.cwd, &self.home).unwrap_or_else(|| {
-            (0, self.matching(typed).map(|suggestion| format!("{} ", suggestion.text)).collect())
-        });
+        let new_line = typed.strip_suffix('\\').map(|start| (start.len(), vec!["\n".to_owned()]));
+        let (start, words) = new_line
+            .or_else(|| attach::complete(typed, &self.cwd, &self.home))
+            .unwrap_or_else(|| {
+                (
+                    0,
+                    self.matching(typed)
+                        .map(|suggestion| format!("{} ", suggestion.text))
+                        .collect(),
+                )
+            });
         let pair =
             |replacement: String| Pair { display: replacement.trim_end().to_owned(), replacement };
         Ok((start, words.into_iter().map(pair).collect()))

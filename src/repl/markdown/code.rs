@@ -72,3 +72,33 @@ fn style(kind: &str) -> Style {
         _ => theme::PLAIN,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn highlighting_keeps_every_character_of_any_line() {
+        let pieces: Vec<_> = "\" ' ` \"\"\" \\ / * /* */ // # - -- < > <! ( ) { } ${ [ ] : :: = . , $ @ & | f fn a 1 茶 e\u{301} 🦀".split(' ').chain([" ", "\t"]).collect();
+        let mut random = fastrand::Rng::with_seed(9);
+        for language in
+            "rust python js ts go c java ruby sh sql html css json toml yaml md diff".split(' ')
+        {
+            for _ in 0..20 {
+                let mut code = Code::new(language);
+                for _ in 0..5 {
+                    let source: String = (0..random.usize(..12))
+                        .filter_map(|_| random.choice(&pieces).copied())
+                        .collect();
+                    let text =
+                        |lines: Vec<Line>| lines.iter().map(Line::to_string).collect::<String>();
+                    assert_eq!(
+                        text(code.line(&source, 200)),
+                        text(plain(&source, 200)),
+                        "{language}"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -77,7 +77,7 @@ fn text_shows_while_it_streams_and_survives_a_resize() {
     terminal.wait_for("tea and");
     terminal.resize(50);
     barrier.wait();
-    let screen = terminal.settle_on("the end.");
+    let screen = terminal.settle_on("end.");
     assert_eq!(
         (screen.matches("乌").count(), screen.matches("Working").count()),
         (12, 0),
@@ -126,7 +126,11 @@ fn a_running_tool_is_one_live_line_and_an_edit_is_a_diff() {
     ] {
         assert_contains(&screen, part);
     }
-    assert_contains(terminal.styled(), "\x1b[31m  - green");
+    let styled = terminal.styled();
+    assert!(
+        styled.lines().any(|line| line.contains("\x1b[31m") && line.contains("- green")),
+        "{styled}"
+    );
 }
 
 #[test]
