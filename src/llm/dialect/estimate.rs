@@ -48,7 +48,7 @@ fn of_text(text: &str) -> u64 {
 }
 
 /// The prompt's size from an unparsed body. A long string without spaces is taken for base64.
-pub(super) fn of_body(body: &[u8]) -> u64 {
+fn of_body(body: &[u8]) -> u64 {
     const LONG: usize = 8192;
     let (mut text, mut media, mut start) = (body.len(), 0, 0);
     if body.len() > LONG {

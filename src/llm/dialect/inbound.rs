@@ -10,8 +10,8 @@ use super::encoder::Writer;
 use super::plan::Plan;
 use super::tap::Tap;
 use super::{
-    Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, estimate, forward,
-    gemini, json, openai, responses,
+    Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, forward, gemini, json,
+    openai, responses,
 };
 use crate::chat::{Fault, Message, Request};
 
@@ -80,11 +80,6 @@ impl Inbound {
 
     pub fn body(&self) -> &Bytes {
         self.body.bytes()
-    }
-
-    /// The prompt's size, roughly and without decoding it.
-    pub fn estimate_tokens(&self) -> u64 {
-        estimate::of_body(self.body())
     }
 
     pub fn request(&self) -> Result<&Request, Fault> {
