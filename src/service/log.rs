@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -31,6 +31,8 @@ pub fn init_logging(verbose: u8) {
     let filter = chosen
         .and_then(|filter| filter.parse().ok())
         .unwrap_or_else(|| Targets::new().with_default(Level::WARN).with_target("crabtalk", level));
+    // rmcp logs the whole URL of a server that fails, with any key in it.
+    let filter = filter.with_target("rmcp", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 0);
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
