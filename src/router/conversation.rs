@@ -26,6 +26,7 @@ struct Whole {
     headers: HeaderMap,
     body: Bytes,
     usage: Usage,
+    usage_is_exact: bool,
 }
 
 impl Router {
@@ -66,6 +67,9 @@ impl Router {
         let Won { answer, step, mut reservation } =
             attempt::run(plan, reservation, |step| self.complete(ask, inbound, step)).await?;
         reservation.report(answer.usage);
+        if !answer.usage_is_exact {
+            reservation.mark_estimated();
+        }
         reservation.finish();
         // A stand-in's answer must not outlast the outage that called for it.
         if let Some(key) = key.filter(|_| !step.substitute) {
@@ -87,7 +91,12 @@ impl Router {
         in_time(step, async {
             let (headers, feed, mut relay) = self.put(ask, inbound, step).await?;
             let body = relay.whole(feed.whole().await?)?;
-            Ok(Whole { headers, body, usage: relay.usage() })
+            Ok(Whole {
+                headers,
+                body,
+                usage: relay.usage(),
+                usage_is_exact: relay.usage_is_exact(),
+            })
         })
         .await
     }
@@ -100,7 +109,8 @@ impl Router {
         while let Some(event) = events.next().await {
             reply.push(event?);
         }
-        Ok(Whole { headers: HeaderMap::new(), body: encoder.whole(&reply), usage: reply.usage })
+        let body = encoder.whole(&reply);
+        Ok(Whole { headers: HeaderMap::new(), body, usage: reply.usage, usage_is_exact: true })
     }
 
     async fn streamed(

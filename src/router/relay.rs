@@ -169,6 +169,9 @@ impl Relaying {
     fn settle(&mut self, fault: Option<&Fault>) {
         let Some(mut reservation) = self.reservation.take() else { return };
         reservation.report(self.relay.usage());
+        if !self.relay.usage_is_exact() {
+            reservation.mark_estimated();
+        }
         match fault {
             Some(fault) => reservation.fail(dialect::status(fault).as_u16(), &fault.message),
             None => reservation.finish(),
