@@ -14,23 +14,16 @@ const FEW_TOOLS: usize = 4;
 /// After a result the model would call again, for ever. Started with this word, it reports instead.
 pub const REPORT_OPENING: &str = "The";
 
-pub fn rewrite(turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
-    let mut coached = Vec::new();
-    let mut examples = Some(examples(tools));
-    for turn in turns {
-        if turn.role != "system" {
-            coached.extend(examples.take().into_iter().flatten());
-        }
-        let tagged = turn.text.strip_prefix("<context>").filter(|_| turn.role == "user");
-        match tagged.and_then(|text| text.split_once("</context>")) {
-            Some((context, text)) => {
-                coached
-                    .extend([Turn::new("system", context), Turn::new("user", text.trim_start())]);
-            }
-            None => coached.push(turn),
+pub fn rewrite(mut turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
+    let first = turns.iter().take_while(|turn| turn.role == "system").count();
+    for turn in turns.iter_mut().filter(|turn| turn.role == "user") {
+        // The agent's notes stay in the user's turn: after a system turn, the examples are forgotten.
+        if let Some(tagged) = turn.text.strip_prefix("<context>") {
+            turn.text = tagged.replacen("</context>", "", 1);
         }
     }
-    let coached = builtin::spell_out(coached, |text| {
+    turns.splice(first..first, examples(tools));
+    let coached = builtin::spell_out(turns, |text| {
         format!("Tool result:\n{}\n\nNow tell me, in your own words.", text.trim_end())
     });
     let listing = match tools.len() {

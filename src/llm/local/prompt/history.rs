@@ -164,10 +164,10 @@ pub fn instruct(mut turns: Vec<Turn>, text: String) -> Vec<Turn> {
     merge_neighbours(turns)
 }
 
-/// System turns from position `from` on become part of the user's.
-pub fn without_system(turns: Vec<Turn>, from: usize) -> Vec<Turn> {
-    merge_neighbours(turns.into_iter().enumerate().map(|(at, turn)| match turn.role {
-        "system" if at >= from => Turn { role: "user", ..turn },
+/// The system prompt becomes the start of the first user turn.
+pub fn without_system(turns: Vec<Turn>) -> Vec<Turn> {
+    merge_neighbours(turns.into_iter().map(|turn| match turn.role {
+        "system" => Turn { role: "user", ..turn },
         _ => turn,
     }))
 }

@@ -182,13 +182,10 @@ impl Template {
             None => turns = builtin::rewrite(turns, &std::mem::take(&mut tools)),
         }
         if !self.takes_system {
-            turns = history::without_system(turns, 0);
+            turns = history::without_system(turns);
         }
-        self.run(&turns, &tools, think).or_else(|_| {
-            let strictly_alternating =
-                history::answer_every_result(history::without_system(turns, 1));
-            self.run(&strictly_alternating, &tools, think)
-        })
+        self.run(&turns, &tools, think)
+            .or_else(|_| self.run(&history::answer_every_result(turns), &tools, think))
     }
 
     fn run(&self, turns: &[Turn], tools: &[Value], think: Option<bool>) -> Result<String, Error> {

@@ -176,7 +176,7 @@ fn a_small_model_is_shown_examples_of_the_tools_on_offer_in_a_prefix_that_stays_
     request.messages[1] = Message::user("<context>Noon</context>\n\nRead a and b.");
     let later = render(&request);
     assert!(later.contains(r#"{"name": "read_file""#) && !later.contains("bash"), "{later}");
-    assert!(later.contains("<|im_start|>system\nNoon<|im_end|>"), "{later}");
+    assert!(later.contains("<|im_start|>user\nNoon\n\nRead a and b."), "{later}");
     request.messages.truncate(2);
     assert!(later.starts_with(&render(&request)));
 }
