@@ -89,13 +89,13 @@ fn examples(tools: &[Value]) -> Vec<Turn> {
         chat("What is the largest planet?", "Jupiter is the largest planet."),
         task(
             [
-                "Run `uname -s`",
+                "Run `echo good day`",
                 "I will run the command with bash.",
                 "bash",
-                "Linux",
-                "It printed: Linux",
+                "good day",
+                "It printed: good day",
             ],
-            json!({ "command": "uname -s" }),
+            json!({ "command": "echo good day" }),
         ),
         task(
             [
