@@ -101,7 +101,11 @@ impl Rule {
     }
 
     pub fn names(&self, tool: &str) -> bool {
+        // An MCP tool with a dot in its name runs under an alias: underscores, then eight digits of a hash.
+        let aliased =
+            tool.rsplit_once('_').filter(|(_, hash)| hash.len() == 8 && self.tool.contains('.'));
         wildcard(&self.tool, tool)
+            || aliased.is_some_and(|(stem, _)| wildcard(&self.tool.replace('.', "_"), stem))
     }
 
     /// Whether the rule holds whatever the subject.

@@ -87,7 +87,9 @@ mod system {
             file.sync_all()?;
             Ok(fs::renameat(&folder, &draft, &folder, name)?)
         };
-        write().inspect_err(|_| drop(fs::unlinkat(&folder, &draft, AtFlags::empty())))
+        write().inspect_err(|_| {
+            let _ = fs::unlinkat(&folder, &draft, AtFlags::empty());
+        })
     }
 }
 

@@ -43,6 +43,8 @@ pub(super) struct Permit {
     pub path: PathBuf,
     /// The sandbox of a command, if it runs in one.
     pub jail: Option<Jail>,
+    /// `path` as the call spelt it, before its links were resolved.
+    given: PathBuf,
     plan: Option<Plan>,
     unreadable: Vec<Rule>,
     bases: Bases,
@@ -57,7 +59,10 @@ impl Permit {
     /// Whether a search may look at `path`, which holds no symlink.
     pub fn shows(&self, path: &Path) -> bool {
         let ruled_out = || {
-            let spellings = self.bases.spellings(path);
+            let mut spellings = self.bases.spellings(path);
+            if let Ok(rest) = path.strip_prefix(&self.path) {
+                spellings.extend(self.bases.spellings(&self.given.join(rest)));
+            }
             self.unreadable.iter().any(|rule| spellings.iter().any(|text| rule.matches(text)))
         };
         !self.plan.as_ref().is_some_and(|plan| is_secret(plan, path))
@@ -177,7 +182,7 @@ pub(super) fn judge(
     let unreadable =
         unreadable.filter(|rule| rule.names("read_file") || rule.names("search_files"));
     let unreadable = unreadable.cloned().collect();
-    Ok(Verdict { permit: Permit { path, jail, plan, unreadable, bases }, question })
+    Ok(Verdict { permit: Permit { path, given, jail, plan, unreadable, bases }, question })
 }
 
 /// What every restricted agent in the lineage may touch, or `None` if none is restricted.

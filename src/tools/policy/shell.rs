@@ -101,7 +101,9 @@ impl Script {
             if program == "eval" {
                 self.read(&arguments_text, nesting + 1);
             } else if SHELLS.contains(&program) {
-                let is_dash_c = |word: &&String| word.starts_with('-') && word.ends_with('c');
+                let is_dash_c = |word: &&String| {
+                    word.starts_with('-') && !word.starts_with("--") && word.contains('c')
+                };
                 match arguments.iter().skip_while(|word| !is_dash_c(word)).nth(1) {
                     Some(inner) => self.read(inner, nesting + 1),
                     // With no file to run either, it runs whatever is piped in.

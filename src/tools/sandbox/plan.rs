@@ -27,6 +27,8 @@ const OTHER_SECRETS: &[&str] = &[
     ".netrc",
     ".pypirc",
     "Library/Keychains",
+    // Our own property lists there hold the variables that services run with.
+    "Library/LaunchAgents",
 ];
 /// What the system runs later, outside any sandbox.
 const START_UP: &[&str] = &[
@@ -45,8 +47,8 @@ const START_UP: &[&str] = &[
     ".zprofile",
     ".zshenv",
     ".zshrc",
-    "Library/LaunchAgents",
 ];
+const DEEPEST_SKILL: usize = 8;
 const MAX_SYMLINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -81,9 +83,13 @@ impl Plan {
         let secrets = of_user(SECRET_FOLDERS).chain(of_user(OTHER_SECRETS).filter(present));
         let own = links_in([home.root().to_owned(), home.local(), home.service_configs()]);
         let own = own.filter(|link| *link != home.workspace()).chain([home.root().to_owned()]);
-        let secrets = secrets.chain(hidden.iter().cloned()).chain(own);
+        // Not devices: `known_hosts` often leads to /dev/null.
+        let elsewhere =
+            links_in(of_user(SECRET_FOLDERS)).filter(|link| link.is_file() || link.is_dir());
+        let secrets = secrets.chain(elsewhere).chain(hidden.iter().cloned()).chain(own);
         let fixed = of_user(SKILL_FOLDERS).chain(of_user(START_UP).filter(present));
-        let linked = links_in(of_user(SKILL_FOLDERS).chain([home.skills(), home.agents()]));
+        let roots = of_user(SKILL_FOLDERS).chain([home.skills(), home.agents()]);
+        let linked = roots.flat_map(|root| skill_links(&root, 0));
         let fixed = fixed.chain(linked).chain(env::current_exe());
         let guarded: Vec<_> = (secrets.map(|path| (path, Level::Hidden)))
             .chain(fixed.map(|path| (path, Level::ReadOnly)))
@@ -93,7 +99,11 @@ impl Plan {
         let mut plan = Self { network, ..Self::default() };
         for folder in writable {
             // One writable folder inside another could be swapped for a link to anywhere.
-            let nested = writable.iter().any(|other| other != folder && folder.starts_with(other));
+            let is_under = |other: &PathBuf| {
+                other != folder
+                    && folder.strip_prefix(other).is_ok_and(|rest| !rest.starts_with(".."))
+            };
+            let nested = *folder != home.workspace() && writable.iter().any(is_under);
             let folder = resolve(folder);
             let inside = |guard: &PathBuf| {
                 is_within(&folder, guard)
@@ -120,6 +130,10 @@ impl Plan {
         }
         if plan.level(&workspace) == Level::Hidden {
             plan.zones.insert(workspace, Level::ReadOnly);
+        }
+        // Again, for those inside the folders that were just opened.
+        for path in hidden {
+            plan.lower(&resolve(path), Level::Hidden);
         }
         plan.zones.insert(resolve(scratch), Level::Writable);
         plan
@@ -163,6 +177,18 @@ impl Plan {
         let folders = self.below(Level::Writable).flat_map(|zone| zone.ancestors().skip(1));
         folders.filter(|folder| self.level(folder) == Level::Writable).collect()
     }
+}
+
+/// The links on the way to each `SKILL.md`, whose `allowed-tools` would let its writer out.
+fn skill_links(folder: &Path, depth: usize) -> Vec<PathBuf> {
+    let manifest = folder.join("SKILL.md");
+    if depth >= DEEPEST_SKILL || (depth > 0 && manifest.exists()) {
+        return manifest.is_symlink().then_some(manifest).into_iter().collect();
+    }
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .flat_map(|path| if path.is_symlink() { vec![path] } else { skill_links(&path, depth + 1) })
+        .collect()
 }
 
 /// The links in `folders`. People keep a config or a skill among their dotfiles and link to it.

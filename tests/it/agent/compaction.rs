@@ -32,6 +32,11 @@ fn long(label: impl std::fmt::Display) -> String {
     format!("<{label}> {}", "word ".repeat(400))
 }
 
+/// Has that many long turns, and returns the last.
+fn say_long(daemon: &Daemon, turns: u32) -> Turn {
+    Vec::from_iter((0..turns).map(|n| daemon.say(&long(n)).ok())).pop().unwrap()
+}
+
 #[test]
 fn three_hundred_turns_with_tools_pass_compactions_and_restarts_and_lose_no_line() {
     let provider = summarising(|body| match messages(body).last().unwrap()["role"].as_str() {
@@ -78,7 +83,7 @@ fn asking_shrinks_the_context_keeps_recent_rounds_and_what_arrives_meanwhile() {
         gate.lock().unwrap().recv().map(|()| Answer::text("The gist.")).unwrap()
     });
     let (home, daemon) = start(&provider, "");
-    let session = (0..6).map(|n| daemon.say(&long(n)).ok().session).last().unwrap();
+    let session = say_long(&daemon, 6).session;
     let mut compacting = daemon.client();
     compacting.send(Request::Compact(wire::CompactMsg { session }));
     waiting.recv().unwrap();
@@ -127,7 +132,7 @@ fn a_context_that_the_provider_refuses_is_compacted_in_pieces_and_retried_once()
         (false, _) => Answer::text("ok"),
     });
     let (_home, daemon) = start(&provider, "");
-    let last = (0..7).map(|n| daemon.say(&long(n)).ok()).last().unwrap();
+    let last = say_long(&daemon, 7);
     assert_eq!(notices(&last), ["context compacted"]);
     assert!(provider.requests().iter().filter(|body| is_for_summary(body)).count() > 2);
     assert_contains(daemon.say("always").end.error, "start a new one");
@@ -139,7 +144,7 @@ fn a_summary_that_saves_nothing_gets_three_attempts_and_then_advice() {
         Answer::text(if is_for_summary(body) { long("").repeat(9) } else { "ok".into() })
     });
     let (_home, daemon) = start(&provider, "");
-    let session = (0..3).map(|n| daemon.say(&long(n)).ok().session).last().unwrap();
+    let session = say_long(&daemon, 3).session;
     assert_contains(
         refusal(&daemon, Request::Compact(wire::CompactMsg { session })).1,
         "start a new conversation",

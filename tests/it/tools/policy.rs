@@ -181,3 +181,14 @@ fn a_malformed_rule_stops_the_daemon_from_starting() {
     assert_contains(&error, "config.toml:2");
     assert_contains(&error, "is not a rule");
 }
+
+#[test]
+fn a_deny_rule_holds_through_combined_flags_and_a_linked_folder() {
+    let bench = Bench::new("[permissions]\ndeny = ['bash(touch no*)', 'read_file(~/private/*)']");
+    assert!(bench.daemon.call("bash", json!({"command": "bash -ce 'touch no'"})).is_error);
+    assert!(!bench.path("project/no").exists());
+    bench.write("vault/diary", "needle in here");
+    std::os::unix::fs::symlink(bench.path("vault"), bench.path("private")).unwrap();
+    let search = json!({"pattern": "needle", "path": "~/private"});
+    assert!(!bench.daemon.call("search_files", search).output.contains("in here"));
+}

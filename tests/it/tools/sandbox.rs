@@ -234,3 +234,31 @@ fn git_python_and_cargo_work_inside() {
         }
     });
 }
+
+#[test]
+fn what_a_linked_key_or_skill_leads_to_is_guarded_too() {
+    each_sandbox("[permissions]\nhidden = ['~/.crabtalk/workspace/tax']", |bench| {
+        for file in
+            ["dot/id", ".ssh/config", ".claude/skills/mine/notes", ".crabtalk/workspace/tax"]
+        {
+            bench.write(file, SECRET);
+        }
+        bench.write("project/SKILL.md", "");
+        symlink(bench.path("dot/id"), bench.path(".ssh/id")).unwrap();
+        symlink(bench.path("project/SKILL.md"), bench.path(".claude/skills/mine/SKILL.md"))
+            .unwrap();
+        for command in ["cat ~/dot/id", "echo x >> SKILL.md", "cat ~/.crabtalk/workspace/tax"] {
+            let output = bench.daemon.call("bash", json!({ "command": command })).output;
+            assert!(!output.contains(SECRET), "{command}");
+        }
+        assert_eq!(fs::read_to_string(bench.path("project/SKILL.md")).unwrap(), "");
+    });
+}
+
+#[test]
+fn a_writable_folder_may_lie_beside_the_sessions() {
+    each_sandbox("[permissions]\nwritable = ['../lib']", |bench| {
+        bench.write("lib/f", "");
+        bench.bash("echo x > ../lib/f").ok();
+    });
+}

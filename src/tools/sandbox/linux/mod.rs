@@ -61,10 +61,12 @@ pub(super) fn adopt_orphans() -> Result<()> {
 pub(super) fn kill_orphans() {
     while process::wait(WaitOptions::NOHANG).is_ok() {
         let orphans = children();
-        orphans.iter().for_each(|&orphan| drop(process::kill_process(orphan, Signal::KILL)));
-        orphans
-            .iter()
-            .for_each(|&orphan| drop(process::waitpid(Some(orphan), WaitOptions::empty())));
+        for &orphan in &orphans {
+            let _ = process::kill_process(orphan, Signal::KILL);
+        }
+        for &orphan in &orphans {
+            let _ = process::waitpid(Some(orphan), WaitOptions::empty());
+        }
         if orphans.is_empty() {
             break;
         }
