@@ -94,6 +94,7 @@ impl Message {
         Self::new(Role::User, vec![Block::text(text)])
     }
 
+    #[cfg(test)]
     pub fn assistant(text: impl Into<String>) -> Self {
         Self::new(Role::Assistant, vec![Block::text(text)])
     }
