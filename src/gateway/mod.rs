@@ -23,7 +23,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::admin::Admin;
-use self::upload::read_body;
 use crate::paths::Home;
 use crate::router::Router;
 

@@ -23,14 +23,15 @@ pub(super) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 /// Is shown a host and one of its addresses, and may refuse with a reason.
 pub type AddressCheck = Arc<dyn Fn(&str, IpAddr) -> Result<(), String> + Send + Sync>;
 
-/// Makes ring the process's cryptography, which libraries with TLS of their own look for.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but is the one TLS stack here"
-)]
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the one TLS stack")]
+fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Makes ours the process's cryptography, which libraries with TLS of their own look for.
 pub(crate) fn install_crypto() {
     // Whoever installed a provider first installed this same one.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crypto().install_default();
 }
 
 /// TLS settings that trust the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
@@ -45,7 +46,11 @@ pub fn tls_config() -> rustls::ClientConfig {
                 "no root certificates found: install ca-certificates, or set SSL_CERT_FILE"
             );
         }
-        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()
+        rustls::ClientConfig::builder_with_provider(crypto().into())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports TLS 1.2 and 1.3")
+            .with_root_certificates(roots)
+            .with_no_client_auth()
     };
     CONFIG.get_or_init(build).clone()
 }

@@ -104,10 +104,6 @@ impl Router {
         &self.ledger
     }
 
-    pub fn runner(&self) -> &Runner {
-        &self.runner
-    }
-
     pub fn http(&self) -> &crate::http::Client {
         &self.http
     }
