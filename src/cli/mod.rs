@@ -157,11 +157,11 @@ pub fn main() -> ExitCode {
 
 fn start() -> Result<ExitCode> {
     let env = Env::current();
-    let Cli { agent, model, tcp, control, command } = parse(&env);
+    let Cli { agent, model, tcp, control, command } = parse();
     let command = match command {
         // It changes namespaces, which only a process with one thread may do.
         Some(Command::Sandbox(args)) => return sandbox::run(args),
-        Some(Command::Plugin(words)) => return plugin::run(words, &env),
+        Some(Command::Plugin(words)) => return plugin::run(words),
         other => other,
     };
     let context = Context { home: Home::from_env()?, env, agent, model, tcp };
@@ -172,13 +172,13 @@ fn start() -> Result<ExitCode> {
     outcome
 }
 
-fn parse(env: &Env) -> Cli {
+fn parse() -> Cli {
     let mut command = Cli::command();
     if std::env::args_os()
         .nth(1)
         .is_some_and(|word| ["-h", "--help", "help"].iter().any(|help| word == *help))
     {
-        command = command.after_help(format!("{}{EXAMPLES}", plugin::help(env)));
+        command = command.after_help(format!("{}{EXAMPLES}", plugin::help()));
     }
     Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }

@@ -8,7 +8,6 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 use clap::CommandFactory;
 
-use crate::config::Env;
 use crate::service;
 
 const OFFICIAL: [(&str, &str); 3] = [
@@ -17,7 +16,7 @@ const OFFICIAL: [(&str, &str); 3] = [
     ("wechat", "Talk to your agents on WeChat"),
 ];
 
-pub(super) fn run(words: Vec<OsString>, _env: &Env) -> Result<ExitCode> {
+pub(super) fn run(words: Vec<OsString>) -> Result<ExitCode> {
     let (name, args) = words.split_first().context("no command given")?;
     let name = name.to_string_lossy();
     if let Some(program) = service::locate_plugin(&name) {
@@ -54,7 +53,7 @@ pub(super) fn run(words: Vec<OsString>, _env: &Env) -> Result<ExitCode> {
 }
 
 /// The part of `--help` that lists the installed plugins.
-pub(super) fn help(_env: &Env) -> String {
+pub(super) fn help() -> String {
     let line = |name: String| {
         let about =
             OFFICIAL.iter().find(|(official, _)| *official == name).map_or("", |(_, about)| about);
