@@ -140,6 +140,9 @@ def measure(crabtalk: Path, bench: Path | None, model: Path, threads: int) -> di
         figures["four"] = 4 * ANSWER_TOKENS / (time.perf_counter() - started)
         figures["one"] = ANSWER_TOKENS / alone.total
 
+    # llama-bench reads its prompt into an empty cache, and so does a new gateway.
+    with serve(crabtalk, model, threads) as port:
+        ask(port, "Warm up.", "Hello.", 2)
         read = ask(port, words(PROMPT_TOKENS - 20, "Alpha"), "Sum it up.", 1)
         figures["prompt"] = read.prompt_speed
         if bench:
