@@ -168,7 +168,7 @@ mod tests {
     fn values_read_as_their_writers_meant_them() {
         for (header, expected) in [
             ("description: Converts files. Trigger: export", "Converts files. Trigger: export"),
-            ("description: Notes on C# and issue #5", "Notes on C# and issue #5"),
+            ("description: Notes on C# and room #5", "Notes on C# and room #5"),
             ("description: \"Say \\\"hi\\\": twice\"", "Say \"hi\": twice"),
             ("description: 'It''s here'", "It's here"),
             ("description: \"a\" and \"b\"", "\"a\" and \"b\""),
