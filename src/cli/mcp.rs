@@ -169,7 +169,7 @@ fn configured(config: &Config) -> BTreeMap<String, Row> {
         let target = match server.endpoint() {
             Ok(Some(url)) => url.origin().ascii_serialization() + url.path(),
             Ok(None) => {
-                format!("{} {}", server.command, server.args.join(" ")).trim_end().to_owned()
+                config.unexpand(format!("{} {}", server.command, server.args.join(" ")).trim_end())
             }
             Err(_) => "(not a URL)".into(),
         };

@@ -36,7 +36,13 @@ impl Spec {
         let package =
             config.packages.iter().find(|p| settings.source == Source::Package(p.id.clone()));
         let repo = package.and_then(|package| package.repo.as_deref()).filter(|repo| repo.is_dir());
-        let base = repo.unwrap_or(home.root());
+        // Inside a clone, `npx <its name>` would take the unbuilt project there for the package.
+        let is_needed = |repo: &&Path| {
+            settings.command != "npx"
+                || settings.cwd.is_some()
+                || settings.args.iter().any(|arg| repo.join(arg).exists())
+        };
+        let base = repo.filter(is_needed).unwrap_or(home.root());
         let cwd =
             settings.cwd.as_ref().map_or(base.into(), |cwd| base.join(home.expand_tilde(cwd)));
         Self { settings: settings.clone(), env, cwd, announced: None }

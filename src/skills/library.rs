@@ -1,6 +1,7 @@
 //! Which skill a name or a query means for one agent, and whether that agent may have it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use anyhow::{Result, bail};
 
@@ -42,8 +43,8 @@ impl Library {
         let mut library = Self { shelves: BTreeMap::new(), displaced: Vec::new() };
         for shelf in candidates {
             let key = command_form(&shelf.skill.name);
-            if !library.shelves.contains_key(&key) {
-                library.shelves.insert(key, shelf);
+            if let Entry::Vacant(place) = library.shelves.entry(key) {
+                place.insert(shelf);
             } else if shelf.skill.problem.is_some() {
                 library.displaced.push(shelf.skill);
             }

@@ -74,10 +74,7 @@ pub async fn run(home: &Home, env: &Env, reload: impl AsyncFn() -> Result<bool>)
 pub async fn test_connection(provider: &Provider) -> Result<Vec<String>> {
     let client = http::Client::new();
     let listing = tokio::time::timeout(TEST_TIMEOUT, llm::provider::list_models(&client, provider));
-    Ok(listing
-        .await
-        .ok()
-        .with_context(|| format!("no answer within {} s", TEST_TIMEOUT.as_secs()))??)
+    listing.await.ok().with_context(|| format!("no answer within {} s", TEST_TIMEOUT.as_secs()))?
 }
 
 async fn save(

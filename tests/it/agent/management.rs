@@ -182,3 +182,12 @@ fn replacing_the_local_servers_keeps_what_the_listing_hid() {
         format!("{kept}\n[mcps.new]\ncommand = \"cat\"\n")
     );
 }
+
+#[test]
+fn a_listing_of_servers_shows_a_variable_and_not_its_value() {
+    let config = "[mcps.echo]\ncommand = 'cat'\nargs = ['--token', '${ECHO_PASS}']";
+    let home = Home::with(&Provider::echo(), config).env("ECHO_PASS", "hunter2");
+    let listed = fetch!(Daemon::start(&home), ListMcps wire::ListMcpsMsg {} => McpList).mcps;
+    assert_eq!(listed[0].args, ["--token", "${ECHO_PASS}"]);
+    assert_contains(home.run(&["mcp", "list"]).ok(), "--token ${ECHO_PASS}");
+}
