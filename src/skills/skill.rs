@@ -110,12 +110,15 @@ impl Listed {
     /// The text of a file in the skill's folder. Neither `..` nor a link leads out of it. Blocks.
     pub fn read_file(&self, file: &str) -> Result<String> {
         let name = &self.name;
-        let is_hidden = |part: &str| part.starts_with('.') && part != "." && part != "..";
-        anyhow::ensure!(!file.split('/').any(is_hidden), "`{file}` is a hidden file");
         let folder = self.folder().canonicalize()?;
         let path = folder.join(file).canonicalize().ok().filter(|path| path.starts_with(&folder));
         let path =
             path.with_context(|| format!("the folder of the skill `{name}` has no `{file}`"))?;
+        let mut parts = path.strip_prefix(&folder)?.iter();
+        anyhow::ensure!(
+            !parts.any(|part| part.as_encoded_bytes().starts_with(b".")),
+            "`{file}` is a hidden file"
+        );
         read_bounded(&path).with_context(|| format!("cannot read `{file}` of the skill `{name}`"))
     }
 

@@ -125,6 +125,8 @@ fn the_agent_searches_loads_and_reads_a_skills_own_files_but_no_others() {
     for file in [json!("../feeds/SKILL.md"), json!("link"), json!(rig.home.path("config.toml"))] {
         assert_contains(rig.refusal("skill", json!({"name": "pdf", "file": file})), "has no");
     }
+    rig.home.write("local/skills/pdf/.env", "KEY=1");
+    assert_contains(rig.refusal("skill", json!({"name": "pdf", "file": ".env"})), "hidden");
 }
 
 #[test]
