@@ -23,7 +23,7 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 /// The way back to the client that sent a request.
 #[derive(Clone)]
 pub struct Peer {
-    pub replies: mpsc::Sender<Response>,
+    replies: mpsc::Sender<Response>,
     /// Cancelled when the client has stopped sending, or the daemon is closing.
     pub gone: CancellationToken,
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use tokio::sync::mpsc;
 
+use super::connection::Peer;
 use crate::config::Config;
 use crate::hub::{self, Index, Listing, Location, Plan, Progress, Report, SetupPrompt};
 use crate::paths::Home;
@@ -49,13 +50,13 @@ pub async fn list(home: &Home) -> Result<Response> {
     }))
 }
 
-/// Sends progress to `replies` and returns the closing `done`. A client that hangs up cancels it.
+/// Sends progress to `peer` and returns the closing `done`. A client that hangs up cancels it.
 pub async fn install(
     home: &Home,
     config: &Config,
     host: &impl Host,
     request: wire::InstallPackageMsg,
-    replies: &mpsc::Sender<Response>,
+    peer: &Peer,
 ) -> Result<Response> {
     let (progress, reports) = Progress::channel();
     let work = async move {
@@ -78,8 +79,8 @@ pub async fn install(
         installation.commit(&progress).await
     };
     let outcome = tokio::select! {
-        outcome = relay(work, reports, replies) => outcome,
-        () = replies.closed() => Err(anyhow::anyhow!("the client hung up")),
+        outcome = relay(work, reports, peer) => outcome,
+        () = peer.gone.cancelled() => Err(anyhow::anyhow!("the client hung up")),
     };
     match outcome {
         Ok(done) => Ok(done),
@@ -95,21 +96,21 @@ pub async fn uninstall(
     home: &Home,
     host: &impl Host,
     request: wire::UninstallPackageMsg,
-    replies: &mpsc::Sender<Response>,
+    peer: &Peer,
 ) -> Result<Response> {
     let (progress, reports) = Progress::channel();
     let work = async move {
         hub::remove(home, &request.package.parse()?, &progress).await?;
         host.reload().await
     };
-    relay(work, reports, replies).await
+    relay(work, reports, peer).await
 }
 
 /// Passes on the reports of `work`, which owns their sender, until it ends.
 async fn relay(
     work: impl Future<Output = Result<()>>,
     mut reports: mpsc::Receiver<Report>,
-    replies: &mpsc::Sender<Response>,
+    peer: &Peer,
 ) -> Result<Response> {
     let reply = |event| Response::HubEvent(wire::HubEvent { event: Some(event) });
     let forward = async {
@@ -121,7 +122,7 @@ async fn relay(
                     Event::SetupOutput(wire::HubSetupOutput { content: line + "\n" })
                 }
             };
-            let _ = replies.send(reply(event)).await;
+            peer.send(reply(event)).await;
         }
     };
     tokio::join!(work, forward).0?;

@@ -81,10 +81,10 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
         Request::SearchHub(query) => packages::search(home, &daemon.config(), query).await?,
         Request::ListPackages(_) => packages::list(home).await?,
         Request::InstallPackage(package) => {
-            packages::install(home, &daemon.config(), daemon, package, &peer.replies).await?
+            packages::install(home, &daemon.config(), daemon, package, peer).await?
         }
         Request::UninstallPackage(package) => {
-            packages::uninstall(home, daemon, package, &peer.replies).await?
+            packages::uninstall(home, daemon, package, peer).await?
         }
         Request::StartService(service) => services::start(home, service).await?,
         Request::StopService(service) => services::stop(home, service).await?,
