@@ -1,5 +1,7 @@
 //! Picks each token of an answer, within its grammar where one binds.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow};
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::sampling::LlamaSampler;
@@ -16,6 +18,10 @@ const PENALTY_WINDOW: i32 = 1024;
 
 pub struct Sampler {
     chain: LlamaSampler,
+    /// How many of the likeliest tokens the chain can choose from, if that is limited.
+    top: Option<usize>,
+    /// The answer's tokens. They are the only ones that a penalty can move.
+    used: BTreeSet<usize>,
     grammar: Option<Matcher>,
     bound: bool,
 }
@@ -49,7 +55,9 @@ impl Sampler {
             // Always taking the likeliest token leads in circles, unless long repeats are penalised.
             chain.push(LlamaSampler::dry(&model.llama, 0.8, 1.75, 5, PENALTY_WINDOW, [""; 0]));
         }
-        if temperature < 1e-3 {
+        let greedy = temperature < 1e-3;
+        let top = if greedy { Some(1) } else { (top_k > 0).then_some(top_k as usize) };
+        if greedy {
             chain.push(LlamaSampler::greedy());
         } else {
             chain.extend([
@@ -60,7 +68,8 @@ impl Sampler {
                 LlamaSampler::dist(seed),
             ]);
         }
-        Ok(Self { chain: LlamaSampler::chain(chain, true), grammar, bound: false })
+        let chain = LlamaSampler::chain(chain, true);
+        Ok(Self { chain, top, used: BTreeSet::new(), grammar, bound: false })
     }
 
     pub fn is_bound(&self) -> bool {
@@ -82,29 +91,79 @@ impl Sampler {
 
     /// Picks from the logits in row `row` of the last step.
     pub fn pick(&mut self, context: &LlamaContext, row: i32) -> Result<LlamaToken> {
-        let Some(grammar) = self.grammar.as_mut().filter(|_| self.bound) else {
-            return Ok(self.chain.sample(context, row));
-        };
-        // A model mostly follows the grammar unaided, and checking one token costs far less than
-        // masking all of them. The trial uses a copy so that a refused token leaves no trace.
-        let mut trial = self.chain.clone();
-        let token = trial.sample(context, row);
-        let failed = |error| anyhow!("the schema cannot be followed: {}", summary(&error));
-        if grammar.try_consume_tokens(&[token.0 as u32]).map_err(failed)? == 1 {
-            self.chain = trial;
-            return Ok(token);
-        }
         let logits = context.get_logits_ith(row);
-        let mut allowed = Vec::new();
-        grammar.compute_mask().map_err(failed)?.iter_set_entries(|id| {
-            let candidate = |logit| LlamaTokenData::new(LlamaToken(id as i32), logit, 0.0);
-            allowed.extend(logits.get(id).copied().map(candidate));
-        });
-        anyhow::ensure!(!allowed.is_empty(), "the schema allows no way to go on");
-        let candidates = LlamaTokenDataArray::new(allowed, false).with_sampler(&mut self.chain);
-        let token = candidates.selected_token().context("no token could be picked")?;
-        self.chain.accept(token);
-        grammar.consume_token(token.0 as u32).map_err(failed)?;
+        let likely = contenders(logits, self.top, &self.used);
+        let token = match self.grammar.as_mut().filter(|_| self.bound) {
+            None => choose(&mut self.chain, logits, likely)?,
+            Some(grammar) => {
+                // A model mostly follows the grammar unaided, and checking one token costs far less
+                // than masking all of them. The trial uses a copy so that a refusal leaves no trace.
+                let mut trial = self.chain.clone();
+                let token = choose(&mut trial, logits, likely)?;
+                let failed = |error| anyhow!("the schema cannot be followed: {}", summary(&error));
+                if grammar.try_consume_tokens(&[token.0 as u32]).map_err(failed)? == 1 {
+                    self.chain = trial;
+                    token
+                } else {
+                    let mut allowed = Vec::new();
+                    grammar.compute_mask().map_err(failed)?.iter_set_entries(|id| allowed.push(id));
+                    let token = choose(&mut self.chain, logits, allowed)?;
+                    grammar.consume_token(token.0 as u32).map_err(failed)?;
+                    token
+                }
+            }
+        };
+        self.used.insert(token.0 as usize);
         Ok(token)
+    }
+}
+
+/// The tokens that can be among the `top` likeliest after penalties. Each link of the chain goes
+/// over all that it is given, and a vocabulary has up to 260,000.
+fn contenders(logits: &[f32], top: Option<usize>, used: &BTreeSet<usize>) -> Vec<usize> {
+    let Some(top) = top else { return (0..logits.len()).collect() };
+    let (mut best, mut floor) = (Vec::new(), f32::NEG_INFINITY);
+    for (id, &logit) in logits.iter().enumerate() {
+        if logit > floor && !used.contains(&id) {
+            best.push((logit, id));
+            if best.len() / 2 == top {
+                floor = best.select_nth_unstable_by(top, |a, b| b.0.total_cmp(&a.0)).1.0;
+                best.truncate(top);
+            }
+        }
+    }
+    best.into_iter().map(|(_, id)| id).chain(used.iter().copied()).collect()
+}
+
+fn choose(chain: &mut LlamaSampler, logits: &[f32], ids: Vec<usize>) -> Result<LlamaToken> {
+    // The chain aborts the process if it is left with nothing to pick.
+    let candidate = |id: usize| {
+        let logit = logits.get(id).filter(|logit| logit.is_finite())?;
+        Some(LlamaTokenData::new(LlamaToken(id as i32), *logit, 0.0))
+    };
+    let candidates: Vec<_> = ids.into_iter().filter_map(candidate).collect();
+    anyhow::ensure!(!candidates.is_empty(), "the model, within any schema, has no way to go on");
+    let candidates = LlamaTokenDataArray::new(candidates, false).with_sampler(chain);
+    let token = candidates.selected_token().context("no token could be picked")?;
+    chain.accept(token);
+    Ok(token)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_contenders_hold_the_likeliest_tokens_whichever_way_penalties_move_the_used_ones() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let logits: Vec<f32> = (0..5000).map(|_| random.f32()).collect();
+        let mut ranked: Vec<usize> = (0..logits.len()).collect();
+        ranked.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        let used = BTreeSet::from([ranked[0], ranked[1], ranked[4999]]);
+        for top in [1, 2, 40, 4000] {
+            let found = contenders(&logits, Some(top), &used);
+            assert!(ranked[..top + 2].iter().chain(&used).all(|id| found.contains(id)));
+            assert!(found.len() <= 2 * top + used.len());
+        }
     }
 }
