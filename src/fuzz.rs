@@ -91,6 +91,7 @@ fn stream(dialect: Dialect, data: &[u8]) {
 }
 
 pub fn translation(data: &[u8]) {
+    crate::llm::dialect::scan::assert_agrees(data);
     for format in FORMATS {
         let Ok(inbound) = Inbound::parse(format, Bytes::copy_from_slice(data)) else { continue };
         let translated = DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect());

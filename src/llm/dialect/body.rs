@@ -1,18 +1,16 @@
 //! A request body that is checked once and then edited member by member, never parsed in full.
 
-use std::borrow::Cow;
-use std::fmt;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use super::json;
+use super::scan::{self, Flaw, MAX_DEPTH, Member};
 use crate::chat::Fault;
 
-const MAX_DEPTH: usize = 128;
 /// Far above what any API defines. It keeps the search for a repeated key cheap.
 const MAX_MEMBERS: usize = 256;
 
@@ -35,21 +33,18 @@ impl JsonBody {
             Some(rest) => bytes.slice_ref(rest),
             None => bytes,
         };
-        if too_deep(&bytes) {
-            return Err(Fault::invalid(format!(
-                "the request body nests deeper than {MAX_DEPTH} levels"
-            )));
+        let found = scan::members(&bytes, MAX_MEMBERS).map_err(|flaw| explain(flaw, &bytes))?;
+        let mut members: Vec<(String, _)> = Vec::with_capacity(found.len());
+        for Member { key, value } in found {
+            let key: String = serde_json::from_slice(bytes.get(key).unwrap_or_default())
+                .map_err(|error| malformed(format_args!("a key is unreadable: {error}")))?;
+            // Parsers disagree on which of two values counts, and some ignore case, so a provider
+            // could serve another model than the one that was admitted.
+            if members.iter().any(|(seen, _)| seen.eq_ignore_ascii_case(&key)) {
+                return Err(malformed(format_args!("the key `{key}` is repeated")));
+            }
+            members.push((key, value));
         }
-        let Members(members) = serde_json::from_slice(&bytes).map_err(|error| {
-            Fault::invalid(format!("invalid JSON in the request body: {error}"))
-        })?;
-        let members = members
-            .into_iter()
-            .map(|(key, value)| {
-                let start = value.get().as_ptr().addr() - bytes.as_ptr().addr();
-                (key, start..start + value.get().len())
-            })
-            .collect();
         let mut body = Self { bytes, members, model: String::new() };
         body.model = body
             .get::<String>("model")?
@@ -151,60 +146,25 @@ impl Splice<'_> {
     }
 }
 
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::with_capacity(8)))
+fn explain(flaw: Flaw, json: &[u8]) -> Fault {
+    match flaw {
+        Flaw::TooDeep => {
+            Fault::invalid(format!("the request body nests deeper than {MAX_DEPTH} levels"))
+        }
+        Flaw::TooManyMembers => malformed("the object has too many keys"),
+        Flaw::NotAnObject => match serde_json::from_slice::<HashMap<String, IgnoredAny>>(json) {
+            Err(error) => malformed(error),
+            Ok(_) => malformed("it is not UTF-8"),
+        },
     }
 }
 
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((key, value)) = map.next_entry::<String, _>()? {
-            // Parsers disagree on which of two values counts, and some ignore case, so a provider
-            // could serve another model than the one that was admitted.
-            let problem: Cow<str> =
-                if self.0.iter().any(|(seen, _)| seen.eq_ignore_ascii_case(&key)) {
-                    format!("the key `{key}` is repeated").into()
-                } else if self.0.len() == MAX_MEMBERS {
-                    "the object has too many keys".into()
-                } else {
-                    self.0.push((key, value));
-                    continue;
-                };
-            return Err(serde::de::Error::custom(problem));
-        }
-        Ok(self)
-    }
-}
-
-fn too_deep(json: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {
-        return false;
-    }
-    let (mut depth, mut rest) = (0_usize, json);
-    while let [byte, tail @ ..] = rest {
-        rest = tail;
-        match byte {
-            b'"' => rest = rest.get(string_length(rest) + 1..).unwrap_or_default(),
-            b'{' | b'[' if depth == MAX_DEPTH => return true,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
+fn malformed(reason: impl std::fmt::Display) -> Fault {
+    Fault::invalid(format!("invalid JSON in the request body: {reason}"))
 }
 
 /// The distance to the quote that closes a JSON string, given the text after its opening quote.
-pub(super) fn string_length(text: &[u8]) -> usize {
+fn string_length(text: &[u8]) -> usize {
     let mut at = 0;
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         at += found;
@@ -247,6 +207,11 @@ impl Key {
     }
 
     pub fn is_set(&self, json: &[u8]) -> bool {
-        self.values(json).any(|value| !value.starts_with(b"null"))
+        self.first_set(json).is_some()
+    }
+
+    /// Where the first value that is not null begins.
+    pub fn first_set(&self, json: &[u8]) -> Option<usize> {
+        self.values(json).find(|value| !value.starts_with(b"null")).map(|it| json.len() - it.len())
     }
 }

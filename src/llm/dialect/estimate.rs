@@ -50,16 +50,17 @@ fn of_text(text: &str) -> u64 {
 /// The prompt's size from an unparsed body. A long string without spaces is taken for base64.
 fn of_body(body: &[u8]) -> u64 {
     const LONG: usize = 8192;
-    let (mut text, mut media, mut start) = (body.len(), 0, 0);
-    if body.len() > LONG {
-        for quote in memchr::memchr_iter(b'"', body) {
-            let run = body.get(start..quote).unwrap_or_default();
-            if run.len() > LONG && run.iter().take(512).all(u8::is_ascii_graphic) {
-                text -= run.len();
+    let (mut text, mut media, mut rest) = (body.len(), 0, body);
+    while let Some(ahead) = rest.get(..LONG) {
+        let quote = memchr::memrchr(b'"', ahead).unwrap_or_else(|| {
+            let run = memchr::memchr(b'"', rest).unwrap_or(rest.len());
+            if ahead.iter().take(512).all(u8::is_ascii_graphic) {
+                text -= run;
                 media += MEDIA_TOKENS;
             }
-            start = quote;
-        }
+            run
+        });
+        rest = rest.get(quote + 1..).unwrap_or_default();
     }
     (text as u64).div_ceil(BYTES_PER_TOKEN) + media
 }

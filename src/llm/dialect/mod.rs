@@ -25,6 +25,7 @@ mod names;
 mod plan;
 mod relay;
 mod rules;
+pub mod scan;
 mod schema;
 mod seal;
 mod sse;

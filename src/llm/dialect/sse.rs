@@ -25,14 +25,25 @@ impl Framer {
         chunk: &[u8],
         mut each: impl FnMut(&[u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
+        self.feed_runs(chunk, |run| frames(run).try_for_each(&mut each))
+    }
+
+    /// Hands all the frames that `chunk` completes to `each` in one piece.
+    pub fn feed_runs(
+        &mut self,
+        chunk: &[u8],
+        each: impl FnOnce(&[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         if self.pending.is_empty() {
-            let rest = cut(chunk, 0, &mut each)?;
+            let (run, rest) = split_whole(chunk, 0);
+            each(run)?;
             self.pending.extend_from_slice(rest);
         } else {
-            let searched = self.pending.len().saturating_sub(2);
+            let searched = self.pending.len();
             self.pending.extend_from_slice(chunk);
-            let used = self.pending.len() - cut(&self.pending, searched, &mut each)?.len();
-            self.pending.drain(..used);
+            let (run, _) = split_whole(&self.pending, searched);
+            each(run)?;
+            self.pending.drain(..run.len());
         }
         if self.pending.len() > MAX_FRAME {
             return Err(Fault::upstream("the provider sent a stream event larger than 32 MiB"));
@@ -46,23 +57,25 @@ impl Framer {
     }
 }
 
-fn cut<'a>(
-    mut bytes: &'a [u8],
-    mut from: usize,
-    each: &mut impl FnMut(&[u8]) -> Result<(), Fault>,
-) -> Result<&'a [u8], Fault> {
-    while let Some(found) = bytes.get(from..).and_then(|rest| memchr::memchr(b'\n', rest)) {
-        from += found + 1;
-        let blank = match bytes.get(from..) {
-            Some([b'\n', ..]) => 1,
-            Some([b'\r', b'\n', ..]) => 2,
-            _ => continue,
-        };
-        let (frame, rest) = bytes.split_at(from + blank);
-        each(frame)?;
-        (bytes, from) = (rest, 0);
-    }
-    Ok(bytes)
+/// The whole frames at the start of `bytes`, and the rest. No frame ends before `searched`.
+pub fn split_whole(bytes: &[u8], searched: usize) -> (&[u8], &[u8]) {
+    let mut line_ends = memchr::memrchr_iter(b'\n', bytes.split_at(searched).1)
+        .map(|at| bytes.split_at(searched + at + 1));
+    line_ends.find(|(before, _)| ends_blank(before)).unwrap_or((&[], bytes))
+}
+
+/// Cuts a run of whole frames apart.
+pub fn frames(mut run: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let mut line_ends = memchr::memchr_iter(b'\n', run).map(|at| run.split_at(at + 1));
+        let frame;
+        (frame, run) = line_ends.find(|(before, _)| ends_blank(before)).unwrap_or((run, &[]));
+        (!frame.is_empty()).then_some(frame)
+    })
+}
+
+fn ends_blank(lines: &[u8]) -> bool {
+    matches!(lines, [.., b'\n', b'\n'] | [.., b'\n', b'\r', b'\n'])
 }
 
 impl<'a> Frame<'a> {

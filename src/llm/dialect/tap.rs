@@ -1,9 +1,10 @@
 //! Watches a forwarded reply for its usage, its errors and its end.
 //!
-//! An ordinary event costs a few substring searches. Only one that holds usage or an error is parsed.
+//! Ordinary events cost a few substring searches. Only one that holds usage or an error is parsed.
 
 use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -19,7 +20,10 @@ struct Keys {
     usage: Key,
     error: Key,
     finish_reason: Key,
-    chat_output: [Key; 4],
+    done: Finder<'static>,
+    chat_output: [Key; 2],
+    /// Some servers send the same text under both.
+    chat_reasoning: [Key; 2],
     messages_output: [Key; 3],
     responses_output: [Key; 1],
 }
@@ -29,7 +33,9 @@ static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
     usage: Key::new("usage"),
     error: Key::new("error"),
     finish_reason: Key::new("finish_reason"),
-    chat_output: ["content", "arguments", "reasoning_content", "reasoning"].map(Key::new),
+    done: Finder::new("[DONE]"),
+    chat_output: ["content", "arguments"].map(Key::new),
+    chat_reasoning: ["reasoning_content", "reasoning"].map(Key::new),
     messages_output: ["text", "partial_json", "thinking"].map(Key::new),
     responses_output: ["delta"].map(Key::new),
 });
@@ -91,7 +97,7 @@ impl Tap {
     }
 
     pub fn feed(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-        self.framer.feed(chunk, |frame| self.watch.frame(frame, out))
+        self.framer.feed_runs(chunk, |run| self.watch.run(run, out))
     }
 
     pub fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
@@ -145,6 +151,22 @@ impl Tap {
 }
 
 impl Watch {
+    fn run(&mut self, mut run: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+        while self.events == 0
+            && let Some(frame) = sse::frames(run).next()
+        {
+            self.frame(frame, out)?;
+            run = run.split_at(frame.len()).1;
+        }
+        if self.format == Format::Chat && !self.ended {
+            let plain;
+            (plain, run) = run.split_at(plain_chat_length(run));
+            self.count_output(plain);
+            out.extend_from_slice(plain);
+        }
+        sse::frames(run).try_for_each(|frame| self.frame(frame, out))
+    }
+
     fn frame(&mut self, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let Some(frame) = Frame::parse(raw) else {
             if self.events > 0 {
@@ -236,13 +258,15 @@ impl Watch {
     }
 
     fn count_output(&mut self, data: &[u8]) -> usize {
-        let keys: &[Key] = match self.format {
-            Format::Chat => &KEYS.chat_output,
-            Format::Messages => &KEYS.messages_output,
-            Format::Responses => &KEYS.responses_output,
+        let length = |key: &Key| key.strings(data).map(<[u8]>::len).sum::<usize>();
+        let bytes = match self.format {
+            Format::Chat => {
+                let reasoning = KEYS.chat_reasoning.iter().map(length).max();
+                KEYS.chat_output.iter().map(length).chain(reasoning).sum()
+            }
+            Format::Messages => KEYS.messages_output.iter().map(length).sum(),
+            Format::Responses => KEYS.responses_output.iter().map(length).sum(),
         };
-        let mut lengths = keys.iter().map(|key| key.strings(data).map(<[u8]>::len).sum());
-        let bytes = lengths.find(|bytes| *bytes > 0).unwrap_or(0);
         self.meter.output(bytes);
         bytes
     }
@@ -262,6 +286,13 @@ impl Watch {
         };
         Ok(usage.is_some_and(|usage| self.meter.report(usage)))
     }
+}
+
+/// How much of a run is Chat events that only add output, and so can pass together.
+fn plain_chat_length(run: &[u8]) -> usize {
+    let keys = [&KEYS.finish_reason, &KEYS.usage, &KEYS.error];
+    let notable = keys.into_iter().filter_map(|key| key.first_set(run)).chain(KEYS.done.find(run));
+    notable.min().map_or(run.len(), |at| sse::split_whole(run.split_at(at).0, 0).0.len())
 }
 
 fn lenient<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
