@@ -1,0 +1,126 @@
+//! The ledger's part of the config, and the checks on it.
+
+mod extensions;
+mod key;
+mod price;
+mod storage;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::extensions::{Extensions, Level};
+pub use self::key::{AGENT_PREFIX, ANONYMOUS, Key, Rate, Reset};
+pub use self::price::Price;
+pub use self::storage::{Location, Storage};
+use super::{Config, Secret};
+
+/// Far above any real price or budget, and far enough below 2^53 microdollars for every store.
+const MAX_DOLLARS: f64 = 1e9;
+
+pub(super) fn check(config: &mut Config) -> Result<()> {
+    let (mut names, mut secrets) = (BTreeSet::new(), BTreeSet::new());
+    for (index, key) in config.keys.iter().enumerate() {
+        let (name, secret) = (&key.name, key.key.expose().trim());
+        key.check().with_context(|| format!("keys[{index}]"))?;
+        ensure!(names.insert(name), "two keys are named `{name}`: rename one");
+        if secret.is_empty() {
+            config.warnings.push(format!("the key `{name}` is empty, so it admits nobody"));
+        } else {
+            ensure!(
+                secrets.insert(secret),
+                "the key `{name}` has the same secret as another: change one"
+            );
+        }
+    }
+    if config.admin_token.as_ref().is_some_and(|token| token.expose().trim().is_empty()) {
+        config.warnings.push("admin_token is empty, so the admin API admits nobody".into());
+    }
+    for (model, price) in &config.pricing {
+        let prices = [
+            Some(price.prompt_cost_per_million),
+            Some(price.completion_cost_per_million),
+            price.cache_read_cost_per_million,
+            price.cache_write_cost_per_million,
+        ];
+        prices.into_iter().try_for_each(|price| {
+            check_dollars(&format!("each price in pricing.{model}"), price)
+        })?;
+    }
+    if let Some(budget) = &config.extensions.budget {
+        ensure!(
+            budget.default_budget.is_none() || budget.default_limit.is_none(),
+            "extensions.budget has both default_budget (dollars) and default_limit (microdollars): keep one"
+        );
+        check_dollars("extensions.budget.default_budget", budget.default_budget)?;
+        for (name, key) in &budget.keys {
+            check_dollars(&format!("extensions.budget.keys.{name}.budget"), key.budget)?;
+        }
+    }
+    let path = config.storage.as_ref().and_then(|storage| storage.path.as_ref());
+    ensure!(
+        !path.is_some_and(Secret::is_empty),
+        "storage.path is empty: name a file or a Redis URL"
+    );
+    Ok(())
+}
+
+fn check_dollars(what: &str, dollars: Option<f64>) -> Result<()> {
+    ensure!(
+        dollars.is_none_or(|dollars| (0.0..=MAX_DOLLARS).contains(&dollars)),
+        "{what} must be from 0 to {MAX_DOLLARS} dollars"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::Env;
+    use crate::paths::Home;
+
+    fn read(text: &str) -> Result<Config> {
+        Config::from_text(Path::new("config.toml"), text, &Env::default())
+    }
+
+    #[test]
+    fn an_expiry_is_a_date_or_a_time_quoted_or_not() {
+        for written in
+            ["2027-01-31", "'2027-01-31'", "2027-01-31T01:00:00+01:00", "'2027-01-31T00:00:00Z'"]
+        {
+            let config =
+                read(&format!("[[keys]]\nname = 'a'\nkey = 'k'\nexpires_at = {written}")).unwrap();
+            assert_eq!(config.keys[0].expires_at.unwrap().to_string(), "2027-01-31T00:00:00Z");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, part) in [
+            ("[[keys]]\nkey = 'k'", "needs a `name`"),
+            ("[[keys]]\nname = 'agent:crab'", "reserved"),
+            ("[[keys]]\nname = 'a'\n[[keys]]\nname = 'a'", "two keys"),
+            ("[[keys]]\nname = 'a'\nkey = 'k'\n[[keys]]\nname = 'b'\nkey = 'k'", "same secret"),
+            ("[[keys]]\nname = 'a'\nexpires_at = 'soon'", "expected a date"),
+            ("[pricing.m]\nprompt_cost_per_million = -1", "pricing.m"),
+            ("[extensions.budget]\ndefault_budget = nan", "default_budget"),
+            ("[extensions.budget]\ndefault_budget = 1\ndefault_limit = 1", "keep one"),
+        ] {
+            let error = format!("{:#}", read(text).unwrap_err());
+            assert!(error.contains(part), "{error}");
+        }
+    }
+
+    #[test]
+    fn storage_defaults_to_the_home_but_to_memory_for_a_file_of_its_own() {
+        let home = Home::new("/home/u/.crabtalk", "/home/u");
+        let mut config = read("").unwrap();
+        assert_eq!(Location::of(&config, &home), Location::Sqlite(home.database()));
+        config.origin.standalone = true;
+        assert_eq!(Location::of(&config, &home), Location::Memory);
+        let relative = read("[storage]\nkind = 'sqlite'\npath = 'a.db'").unwrap();
+        assert_eq!(Location::of(&relative, &home), Location::Sqlite(home.root().join("a.db")));
+    }
+}
