@@ -28,9 +28,9 @@ impl Secret {
         if length == 0 { Self::default() } else { Self(format!("{MASK}{tail}")) }
     }
 
-    /// Whether a client sent back what a listing showed, in place of a new secret.
+    /// Whether a client sent back what a listing showed, in place of a new secret or URL.
     pub fn is_mask(text: &str) -> bool {
-        text.starts_with(MASK)
+        text.contains(MASK)
     }
 
     /// 256 random bits in hexadecimal.

@@ -62,7 +62,8 @@ impl Key {
             "a key's name has at most {MAX_NAME_CHARS} characters, and no control characters"
         );
         ensure!(
-            name != ANONYMOUS && !name.starts_with(AGENT_PREFIX),
+            // Dots would vanish from the URL that revokes the key.
+            ![ANONYMOUS, ".", ".."].contains(&name.as_str()) && !name.starts_with(AGENT_PREFIX),
             "the key name `{name}` is reserved: choose another"
         );
         check_dollars("budget", self.budget)

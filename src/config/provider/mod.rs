@@ -168,14 +168,29 @@ impl Provider {
         {
             *secret = secret.as_ref().map(Secret::masked);
         }
-        if let Some(mut url) = self.base_url.as_deref().and_then(|url| url::Url::parse(url).ok())
-            && url.password().is_some()
-            && url.set_password(Some("****")).is_ok()
-        {
-            copy.base_url = Some(url.into());
+        if let Some(masked) = self.base_url.as_deref().and_then(mask_url) {
+            copy.base_url = Some(masked);
         }
         copy
     }
+}
+
+/// `None` if the URL has no place for a secret: a password, a lone user name, or a query.
+fn mask_url(text: &str) -> Option<String> {
+    let original = url::Url::parse(text).ok()?;
+    let mut url = original.clone();
+    if url.password().is_some() {
+        url.set_password(Some("****")).ok()?;
+    } else if !url.username().is_empty() {
+        url.set_username("****").ok()?;
+    }
+    if url.query().is_some() {
+        let pairs = original.query_pairs().map(|(name, value)| {
+            if name == "api-version" { (name, value) } else { (name, "****".into()) }
+        });
+        url.query_pairs_mut().clear().extend_pairs(pairs);
+    }
+    (url != original).then(|| url.into())
 }
 
 #[cfg(test)]

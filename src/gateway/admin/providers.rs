@@ -41,9 +41,7 @@ impl ListedProvider {
 /// Reads the settings of the provider `name` from a request, leaving out any secret sent back masked.
 pub fn read_patch(mut patch: Object, name: &str) -> Result<Object, Refusal> {
     take_listed_fields(&mut patch, name)?;
-    patch.retain(|_, value| {
-        !value.as_str().is_some_and(|text| Secret::is_mask(text) || text.contains(":****@"))
-    });
+    patch.retain(|_, value| !value.as_str().is_some_and(Secret::is_mask));
     if patch.get("api_key_command").is_some_and(|command| !command.is_null()) {
         return Err(Refusal::invalid(
             "api_key_command runs a program, so it can only be set in the config file",

@@ -79,6 +79,7 @@ fn bad_requests_are_refused_with_their_cause() {
         ("POST", keys, json!({"name": "made"}), 409, "already exists"),
         ("POST", keys, json!({"name": "a"}), 409, "already exists"),
         ("POST", keys, json!({"name": "agent:crab"}), 400, "reserved"),
+        ("POST", keys, json!({"name": ".."}), 400, "reserved"),
         ("POST", keys, json!({"name": "x", "rate_limit": {"rmp": 1}}), 400, "rate_limit.rmp"),
         ("POST", keys, json!({"name": "x", "rate_limit": {"rpm": -1}}), 400, "rate_limit.rpm"),
         ("POST", keys, json!({"name": "x", "budget": -1}), 400, "budget must be"),
@@ -132,6 +133,20 @@ fn a_dynamic_provider_lists_its_models_serves_at_once_and_survives_a_restart() {
     assert_eq!(keys, ["Bearer first-secret", "Bearer first-secret", "Bearer second-secret"]);
     gateway.admin("DELETE", "/v1/admin/providers/added", NOTHING).expect(204);
     gateway.chat_with("", ask("listed-1", "hello")).expect(404);
+}
+
+#[test]
+fn a_secret_in_a_providers_url_is_masked_and_survives_being_sent_back() {
+    let provider = provider();
+    let home = home(&provider, "");
+    let gateway = Gateway::start(&home);
+    let url = format!("{}/v1?code=hidden&api-version=1", provider.url());
+    let settings = json!({"name": "added", "base_url": url, "models": ["new"]});
+    let listed = gateway.admin("POST", "/v1/admin/providers", settings).expect(201).json();
+    assert_eq!(listed["base_url"], url.replace("hidden", "****"));
+    gateway.admin("PATCH", "/v1/admin/providers/added", listed).expect(200);
+    gateway.chat_with("", ask("new", "hello")).expect(200);
+    assert_contains(&provider.requests()[0].path, "code=hidden");
 }
 
 #[test]
