@@ -94,6 +94,8 @@ impl Outbox {
         if let Some(hold) = hold {
             waiting.held.remove(&hold.id);
             if waiting.releases.len() < MAX_RELEASES {
+                // Only a check of the limit prunes the window, so without a limit it would only grow.
+                let tokens = if hold.tokens > 0 { tokens } else { 0 };
                 let release = Release {
                     key: key.clone(),
                     hold: hold_member(hold),

@@ -25,6 +25,8 @@ impl Database {
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_transaction_behavior(TransactionBehavior::Immediate);
         if version(&connection)? != MIGRATIONS.len() {
+            #[cfg(unix)]
+            make_private(path);
             migrate(&mut connection)?;
         }
         connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024")?;
@@ -188,6 +190,17 @@ fn create_private(path: &Path) -> Result<()> {
     }
     paths::private_options().create(true).append(true).open(path)?;
     Ok(())
+}
+
+/// For a file that someone else made, such as an empty one to mount in a container.
+#[cfg(unix)]
+fn make_private(path: &Path) {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+    if path.is_file()
+        && let Err(error) = std::fs::set_permissions(path, private)
+    {
+        tracing::warn!("cannot make {} owner-only, and it holds keys: {error}", path.display());
+    }
 }
 
 fn version(connection: &Connection) -> Result<usize> {
