@@ -1,6 +1,8 @@
 //! An agent's call: a neutral request in, neutral events out.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use futures_util::{Stream, StreamExt, stream};
 use super::Router;
 use super::attempt::{self, Failure, Won};
 use super::exchange::{Feed, in_time};
-use super::ledger::{Call, RequestId, Reservation};
+use super::ledger::{Call, Demand, RequestId, Reservation};
 use super::table::Step;
 use crate::chat::{Event, EventStream, Fault, Request};
 use crate::llm::dialect::{self, Decoder};
@@ -32,17 +34,22 @@ impl Router {
             id: RequestId::new(),
             route: "agent",
             model: &plan.model,
-            request_bytes: dialect::estimate_tokens(&request) as usize * 4,
-            max_output: request.max_tokens.map(u64::from),
+            demand: Demand {
+                max_output: request.max_tokens,
+                ..Demand::reading(dialect::estimate_tokens(&request) as usize * 4)
+            },
+            patient: true,
         };
         let reservation = self.ledger.admit(&caller, call).await?;
         let idle = table.config.stream_idle_timeout();
-        let won = attempt::run(&plan, reservation, |step| self.start(step, &request, idle)).await;
+        let estimated = Arc::default();
+        let start = |step| self.start(step, &request, idle, &estimated);
+        let won = attempt::run(&plan, reservation, start).await;
         let Won { answer, step, reservation } = won.map_err(|failure| failure.fault)?;
         Ok(Answer {
             provider: step.provider().name.clone(),
             model: step.model().to_owned(),
-            events: metered(answer, reservation),
+            events: Metered::new(answer, reservation, estimated).boxed(),
         })
     }
 
@@ -51,6 +58,7 @@ impl Router {
         step: &Step,
         request: &Request,
         idle: Duration,
+        estimated: &Arc<AtomicBool>,
     ) -> Result<EventStream, Failure> {
         if step.is_local() {
             return self.start_local(step, request, Duration::MAX).await;
@@ -67,7 +75,7 @@ impl Router {
             match decoding.end {
                 // Nothing was generated, so the call can still be made again.
                 Some(Err(fault)) if !decoding.events.iter().any(is_output) => Err(fault.into()),
-                _ => Ok(decoding.into_stream()),
+                _ => Ok(decoding.into_stream(estimated.clone())),
             }
         })
         .await
@@ -115,14 +123,18 @@ impl Decoding {
         };
     }
 
-    fn into_stream(self) -> EventStream {
-        let batches = stream::unfold(Some(self), |decoding| async {
-            let mut decoding = decoding?;
+    /// Keeps `estimated` true of the usage in the events that it hands out.
+    fn into_stream(self, estimated: Arc<AtomicBool>) -> EventStream {
+        let batches = stream::unfold(Some((self, estimated)), |state| async {
+            let (mut decoding, estimated) = state?;
             while decoding.events.is_empty() && decoding.end.is_none() {
                 decoding.advance().await;
             }
+            estimated.store(!decoding.decoder.usage_is_exact(), Ordering::Relaxed);
             let mut batch: Vec<_> = decoding.events.drain(..).map(Ok).collect();
-            let Some(end) = decoding.end.take() else { return Some((batch, Some(decoding))) };
+            let Some(end) = decoding.end.take() else {
+                return Some((batch, Some((decoding, estimated))));
+            };
             batch.extend(end.err().map(Err));
             Some((batch, None))
         });
@@ -130,15 +142,16 @@ impl Decoding {
     }
 }
 
-/// Passes the events on, and settles the reservation by what they show.
-pub(super) fn metered(events: EventStream, mut reservation: Reservation) -> EventStream {
-    reservation.first_token();
-    Metered { events, reservation: Some(reservation), stopped: false }.boxed()
+/// For the in-process model, whose counts are exact.
+pub(super) fn metered(events: EventStream, reservation: Reservation) -> EventStream {
+    Metered::new(events, reservation, Arc::default()).boxed()
 }
 
+/// Passes the events on, and settles the reservation by what they show.
 struct Metered {
     events: EventStream,
     reservation: Option<Reservation>,
+    estimated: Arc<AtomicBool>,
     stopped: bool,
 }
 
@@ -162,8 +175,16 @@ impl Stream for Metered {
 }
 
 impl Metered {
+    fn new(events: EventStream, mut reservation: Reservation, estimated: Arc<AtomicBool>) -> Self {
+        reservation.first_token();
+        Self { events, reservation: Some(reservation), estimated, stopped: false }
+    }
+
     fn settle(&mut self, fault: Option<&Fault>) {
-        let Some(reservation) = self.reservation.take() else { return };
+        let Some(mut reservation) = self.reservation.take() else { return };
+        if self.estimated.load(Ordering::Relaxed) {
+            reservation.mark_estimated();
+        }
         match fault {
             Some(fault) => reservation.fail(dialect::status(fault).as_u16(), &fault.message),
             None => reservation.finish(),

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Router;
 use super::attempt::Failure;
-use super::ledger::{Call, Caller, RequestId, Reservation};
+use super::ledger::{Call, Caller, Demand, RequestId, Reservation};
 use super::table::{Plan, Step, shortened};
 use crate::chat::Fault;
 use crate::llm::dialect::Format;
@@ -127,11 +127,10 @@ impl Router {
         &self,
         ask: &Ask<'_>,
         plan: &Plan,
-        request_bytes: usize,
-        max_output: Option<u64>,
+        demand: Demand<'_>,
     ) -> Result<Reservation, Fault> {
         let (id, route) = (ask.id, ask.route.path());
-        let call = Call { id, route, model: &plan.model, request_bytes, max_output };
+        let call = Call { id, route, model: &plan.model, demand, patient: false };
         self.ledger.admit(ask.caller, call).await
     }
 }

@@ -12,7 +12,7 @@ use super::agent::metered;
 use super::attempt::{self, Failure, Verdict, Won};
 use super::client::{Ask, EVENT_STREAM, JSON, Payload, Served};
 use super::exchange::{Feed, in_time, relayed};
-use super::ledger::Reservation;
+use super::ledger::{Demand, Reservation};
 use super::relay::{Pace, Started};
 use super::table::{Plan, Step};
 use crate::chat::{Reply, Usage};
@@ -38,9 +38,14 @@ impl Router {
     ) -> Result<Served, Failure> {
         let inbound = Inbound::parse(format, body).map_err(|fault| self.refuse(ask, "", fault))?;
         let plan = self.plan(ask, inbound.model())?;
-        let choices = u64::from(inbound.choices());
-        let max_output = inbound.max_tokens().map(|cap| u64::from(cap) * choices);
-        let reservation = self.admit(ask, &plan, inbound.body().len(), max_output).await?;
+        let reads_more = || inbound.reads_more();
+        let demand = Demand {
+            max_output: inbound.largest_cap(),
+            replies: inbound.choices(),
+            reads_more: Some(&reads_more),
+            ..Demand::reading(inbound.body().len())
+        };
+        let reservation = self.admit(ask, &plan, demand).await?;
         if inbound.stream() {
             self.streamed(ask, &inbound, &plan, reservation).await
         } else {

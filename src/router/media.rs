@@ -12,9 +12,10 @@ use super::client::{Ask, JSON, Payload, Served};
 use super::exchange::{Feed, in_time, relayed};
 use super::form::Form;
 use super::ledger::Reservation;
+use super::measure::{self, Gauge};
 use super::table::Step;
 use super::{Router, embedding};
-use crate::chat::{Fault, Usage};
+use crate::chat::Fault;
 use crate::llm::dialect::{self, JsonBody};
 use crate::llm::provider::Endpoint;
 
@@ -61,24 +62,25 @@ impl Router {
         endpoint: Endpoint,
         body: Bytes,
     ) -> Result<Served, Failure> {
-        // A recording's size says nothing about its tokens.
-        let text_bytes = if matches!(endpoint, Endpoint::Transcriptions) { 0 } else { body.len() };
         let upload = Upload::parse(endpoint, ask.headers, body)
             .map_err(|fault| self.refuse(ask, "", fault))?;
         let plan = self.plan(ask, upload.model())?;
-        let reservation = self.admit(ask, &plan, text_bytes, Some(0)).await?;
+        let demand = measure::demand(endpoint, &upload.with_model(upload.model()))
+            .map_err(|fault| self.refuse(ask, upload.model(), fault))?;
+        let reservation = self.admit(ask, &plan, demand).await?;
         let attempt = |step| self.upload(ask, endpoint, &upload, step);
         let Won { answer: (headers, output), step, mut reservation } =
             attempt::run(&plan, reservation, attempt).await?;
         let served = match output {
             Output::Json(body) => {
-                reservation.report(dialect::sniff_usage(&body).unwrap_or_default());
+                measure::report(endpoint, &body, &mut reservation);
                 reservation.finish();
                 Served::new(headers, JSON, Payload::Whole(body))
             }
             Output::Other(content_type, feed) => {
                 let idle = self.config().stream_idle_timeout();
-                Served::new(headers, content_type, pass_on(feed, idle, reservation))
+                let gauge = Gauge::new(endpoint, &content_type);
+                Served::new(headers, content_type, pass_on(feed, idle, gauge, reservation))
             }
         };
         Ok(served.by(step))
@@ -116,13 +118,15 @@ impl Router {
     }
 }
 
-fn pass_on(feed: Feed, idle: Duration, mut reservation: Reservation) -> Payload {
+fn pass_on(feed: Feed, idle: Duration, gauge: Gauge, mut reservation: Reservation) -> Payload {
     reservation.first_token();
-    reservation.report(Usage::default());
-    let chunks = stream::unfold(Some((feed, reservation)), move |state| async move {
-        let (mut feed, reservation) = state?;
+    let chunks = stream::unfold(Some((feed, gauge, reservation)), move |state| async move {
+        let (mut feed, mut gauge, mut reservation) = state?;
         match feed.next_within(idle).await {
-            Ok(Some(bytes)) => Some((Ok(bytes), Some((feed, reservation)))),
+            Ok(Some(bytes)) => {
+                gauge.watch(&bytes, &mut reservation);
+                Some((Ok(bytes), Some((feed, gauge, reservation))))
+            }
             Ok(None) => {
                 reservation.finish();
                 None

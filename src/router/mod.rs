@@ -11,6 +11,7 @@ mod exchange;
 mod form;
 mod health;
 pub mod ledger;
+mod measure;
 mod media;
 mod relay;
 mod table;

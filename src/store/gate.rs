@@ -47,7 +47,7 @@ impl Gate {
     /// The caller first sets the spend of a claim that has a budget.
     pub fn admit(&mut self, claim: &Claim) -> Verdict {
         let account = self.accounts.entry(claim.key.clone()).or_default();
-        let spent = account.spend.map_or(Microdollars(0), |spend| spend.amount);
+        let spent = claim.budget.and(account.spend).map_or(Microdollars(0), |spend| spend.amount);
         if claim.budget.is_some_and(|budget| spent >= budget.limit) {
             return Verdict::BudgetSpent { spent };
         }
@@ -68,7 +68,7 @@ impl Gate {
             .budget
             .is_some_and(|budget| spent.0.saturating_add(account.held_cost) >= budget.limit.0);
         if no_tokens || (no_money && claim.hold.cost.0 > 0) {
-            return Verdict::Crowded;
+            return Verdict::Crowded { spent };
         }
         account.requests.add(1, claim.now);
         account.held_tokens += claim.hold.tokens;

@@ -90,6 +90,7 @@ pub struct Budget {
 #[derive(Clone, Copy, Debug)]
 pub struct Hold {
     pub id: RequestId,
+    /// Zero only if its key has no limit on tokens.
     pub tokens: u64,
     pub cost: Microdollars,
 }
@@ -107,7 +108,10 @@ pub enum Verdict {
         spent: Microdollars,
     },
     /// There is room only if the requests now running use less than is held for them.
-    Crowded,
+    /// `spent` is zero for a claim without a budget.
+    Crowded {
+        spent: Microdollars,
+    },
 }
 
 /// How much of the audit log is kept.

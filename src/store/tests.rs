@@ -54,6 +54,10 @@ async fn spent(store: &dyn Store) -> u64 {
     store.usage(Day::FIRST).await.unwrap().iter().map(|row| row.counts.cost.0).sum()
 }
 
+fn crowded(spent: u64) -> Verdict {
+    Verdict::Crowded { spent: Microdollars(spent) }
+}
+
 fn swap(old: Option<&str>, new: Option<&str>) -> Swap {
     Swap { name: "n".into(), old: old.map(Into::into), new: new.map(Into::into) }
 }
@@ -88,7 +92,7 @@ async fn tokens_are_held_and_then_counted_as_used(store: &dyn Store) {
     };
     let first = limited(0, 100);
     assert_eq!(store.admit(&first).await.unwrap(), Verdict::Admitted);
-    assert_eq!(store.admit(&limited(0, 1)).await.unwrap(), Verdict::Crowded);
+    assert_eq!(store.admit(&limited(0, 1)).await.unwrap(), crowded(0));
     store.settle(Some(first.hold), record("a", at(1), 150, 0));
     let retry_after = Duration::from_secs(60);
     assert_eq!(store.admit(&limited(2, 1)).await.unwrap(), Verdict::TooManyTokens { retry_after });
@@ -96,11 +100,11 @@ async fn tokens_are_held_and_then_counted_as_used(store: &dyn Store) {
 }
 
 async fn a_hold_gives_way_to_the_real_cost(store: &dyn Store) {
-    for cost in [40, 40, 40] {
+    for spent in [0, 40, 80] {
         let claim = budgeted(START, 100, 5000);
         assert_eq!(store.admit(&claim).await.unwrap(), Verdict::Admitted);
-        assert_eq!(store.admit(&budgeted(START, 100, 1)).await.unwrap(), Verdict::Crowded);
-        store.settle(Some(claim.hold), record("a", START, 1, cost));
+        assert_eq!(store.admit(&budgeted(START, 100, 1)).await.unwrap(), crowded(spent));
+        store.settle(Some(claim.hold), record("a", START, 1, 40));
     }
     let verdict = store.admit(&budgeted(START, 100, 1)).await.unwrap();
     assert_eq!(verdict, Verdict::BudgetSpent { spent: Microdollars(120) });
@@ -255,8 +259,12 @@ impl RedisServer {
         server
     }
 
+    fn url(&self) -> String {
+        format!("redis+unix://{}/socket", self.dir.path().display())
+    }
+
     fn store(&self) -> Redis {
-        Redis::new(&format!("redis+unix://{}/socket", self.dir.path().display())).unwrap()
+        Redis::new(&self.url()).unwrap()
     }
 }
 
@@ -272,9 +280,40 @@ async fn the_holds_of_a_dead_gateway_lapse() {
     let server = RedisServer::start().await;
     let (dead, alive) = (server.store(), server.store());
     assert_eq!(dead.admit(&budgeted(START, 100, 100)).await.unwrap(), Verdict::Admitted);
-    assert_eq!(alive.admit(&budgeted(at(1), 100, 1)).await.unwrap(), Verdict::Crowded);
+    assert_eq!(alive.admit(&budgeted(at(1), 100, 1)).await.unwrap(), crowded(0));
     let later = START.plus(super::redis::LEASE);
     assert_eq!(alive.admit(&budgeted(later, 100, 1)).await.unwrap(), Verdict::Admitted);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn redis_keeps_no_window_for_a_limit_that_a_key_does_not_have() {
+    let server = RedisServer::start().await;
+    let (store, claim) = (server.store(), budgeted(START, 100, 1));
+    assert_eq!(store.admit(&claim).await.unwrap(), Verdict::Admitted);
+    store.settle(Some(claim.hold), record("a", START, 5, 1));
+    store.flush().await.unwrap();
+    let mut client = ::redis::Client::open(server.url()).unwrap();
+    let kept: Vec<String> = ::redis::cmd("KEYS").arg("*:a").query(&mut client).unwrap();
+    assert_eq!(kept, ["crabtalk:1:spend:a"]);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_that_was_made_beforehand_becomes_private() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    std::fs::File::create(&path)
+        .unwrap()
+        .set_permissions(PermissionsExt::from_mode(0o644))
+        .unwrap();
+    let store = Sqlite::open(&path).await.unwrap();
+    assert!(store.swap(swap(None, Some("a provider's key"))).await.unwrap());
+    for file in ["db", "db-wal"] {
+        assert_eq!(dir.path().join(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
 }
 
 #[tokio::test]

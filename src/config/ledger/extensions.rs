@@ -69,7 +69,7 @@ pub struct Budget {
     /// Microdollars.
     pub default_limit: Option<u64>,
     pub reset: Reset,
-    /// The output that is reserved for a request that sets no cap of its own.
+    /// Reserved for a request that sets no cap, in place of the most that its model can write.
     pub uncapped_output_tokens: Option<u64>,
     pub keys: BTreeMap<String, KeyBudget>,
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::extensions::{Extensions, Level};
 pub use self::key::{AGENT_PREFIX, ANONYMOUS, Key, Rate, Reset};
-pub use self::price::Price;
+pub use self::price::{Price, Units};
 pub use self::storage::{Location, Storage};
 use super::{Config, Secret};
 
@@ -37,15 +37,8 @@ pub(super) fn check(config: &mut Config) -> Result<()> {
         config.warnings.push("admin_token is empty, so the admin API admits nobody".into());
     }
     for (model, price) in &config.pricing {
-        let prices = [
-            Some(price.prompt_cost_per_million),
-            Some(price.completion_cost_per_million),
-            price.cache_read_cost_per_million,
-            price.cache_write_cost_per_million,
-        ];
-        prices.into_iter().try_for_each(|price| {
-            check_dollars(&format!("each price in pricing.{model}"), price)
-        })?;
+        let what = format!("each price in pricing.{model}");
+        price.figures().try_for_each(|figure| check_dollars(&what, Some(figure)))?;
     }
     if let Some(budget) = &config.extensions.budget {
         ensure!(
@@ -105,6 +98,7 @@ mod tests {
             ("[[keys]]\nname = 'a'\nkey = 'k'\n[[keys]]\nname = 'b'\nkey = 'k'", "same secret"),
             ("[[keys]]\nname = 'a'\nexpires_at = 'soon'", "expected a date"),
             ("[pricing.m]\nprompt_cost_per_million = -1", "pricing.m"),
+            ("[pricing.m]\ncost_per_image = -1", "pricing.m"),
             ("[extensions.budget]\ndefault_budget = nan", "default_budget"),
             ("[extensions.budget]\ndefault_budget = 1\ndefault_limit = 1", "keep one"),
         ] {

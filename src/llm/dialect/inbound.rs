@@ -20,6 +20,7 @@ pub struct Inbound {
     body: JsonBody,
     stream: bool,
     max_tokens: Option<u32>,
+    largest_cap: Option<u32>,
     choices: u32,
     decoded: OnceLock<Result<(Request, responses::Toolset), Fault>>,
 }
@@ -33,10 +34,10 @@ pub struct Prepared {
 impl Inbound {
     pub fn parse(format: Format, bytes: Bytes) -> Result<Self, Fault> {
         let body = JsonBody::parse(bytes)?;
-        let max_tokens: Option<i64> = match format {
-            Format::Chat => body.get("max_completion_tokens")?.or(body.get("max_tokens")?),
-            Format::Messages => body.get("max_tokens")?,
-            Format::Responses => body.get("max_output_tokens")?,
+        let [cap, older]: [Option<i64>; 2] = match format {
+            Format::Chat => [body.get("max_completion_tokens")?, body.get("max_tokens")?],
+            Format::Messages => [body.get("max_tokens")?, None],
+            Format::Responses => [body.get("max_output_tokens")?, None],
         };
         if format != Format::Responses && !body.raw("messages").is_some_and(|m| m.starts_with(b"["))
         {
@@ -46,7 +47,8 @@ impl Inbound {
             format,
             stream: body.get("stream")?.unwrap_or(false),
             // Local servers read -1 as no cap.
-            max_tokens: max_tokens.and_then(|cap| cap.try_into().ok()),
+            max_tokens: cap.or(older).and_then(|cap| cap.try_into().ok()),
+            largest_cap: cap.max(older).and_then(|cap| cap.try_into().ok()).filter(|cap| *cap > 0),
             choices: body.get("n")?.unwrap_or(1),
             body,
             decoded: OnceLock::new(),
@@ -71,6 +73,11 @@ impl Inbound {
 
     pub fn max_tokens(&self) -> Option<u32> {
         self.max_tokens
+    }
+
+    /// The cap that holds whichever of two a provider heeds. Some read 0 as no cap.
+    pub fn largest_cap(&self) -> Option<u32> {
+        self.largest_cap
     }
 
     /// How many replies are asked for.

@@ -1,33 +1,42 @@
 //! Lets a call in under its caller's limits, or says why not.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::reservation::{Reservation, estimate_prompt};
-use super::settings::Limits;
+use super::demand::{Demand, estimate_prompt};
+use super::reservation::Reservation;
 use super::{Caller, Ledger};
 use crate::chat::{Fault, FaultKind, Microdollars};
 use crate::config::ledger::AGENT_PREFIX;
 use crate::store::{Budget, Claim, Hold, Millis, RequestId, Verdict};
 
-/// How long a call waits for running ones to give back what was held for them.
+/// How long a call waits for running ones to give back their holds, while none of them is billed.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
-/// What a provider may add to a prompt, such as its instructions for tool use.
-const PROMPT_ALLOWANCE: u64 = 1024;
-/// No model reads or writes more in one call, whatever the request holds or asks for.
-const MAX_TOKENS: u64 = 2_000_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub id: RequestId,
     pub route: &'static str,
     /// With any alias resolved.
     pub model: &'a str,
-    pub request_bytes: usize,
-    /// The request's own cap on its output, in tokens.
-    pub max_output: Option<u64>,
+    pub demand: Demand<'a>,
+    /// It waits for running calls however long they take, since nobody would try it again.
+    pub patient: bool,
+}
+
+/// A call's wait behind the holds of others. It starts afresh whenever the line moves.
+#[derive(Default)]
+struct Wait(Option<(Microdollars, Instant)>);
+
+impl Wait {
+    fn is_over(&mut self, spent: Microdollars, now: Instant) -> bool {
+        self.0.take_if(|(seen, _)| *seen != spent);
+        let (_, since) = self.0.get_or_insert((spent, now));
+        now.duration_since(*since) >= LONGEST_WAIT
+    }
 }
 
 impl Ledger {
@@ -57,8 +66,9 @@ impl Ledger {
     }
 
     async fn claim(&self, caller: &Caller, call: &Call<'_>) -> Result<Hold, Fault> {
-        let (limits, hold) = (caller.limits, self.hold_for(&caller.limits, call));
-        let (mut pause, mut waiting_since) = (FIRST_PAUSE, None);
+        let (limits, mut pause, mut wait) = (caller.limits, FIRST_PAUSE, Wait::default());
+        let mut looked = caller.crowded.load(Ordering::Relaxed);
+        let mut hold = self.hold_for(caller, call, looked);
         loop {
             let now = Millis::now();
             let budget =
@@ -79,28 +89,34 @@ impl Ledger {
                     ..Fault::new(FaultKind::Unavailable, message)
                 }
             })?;
-            if verdict != Verdict::Crowded
-                || waiting_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_WAIT
-            {
-                return refusal(caller, verdict, now).map_or(Ok(hold), Err);
+            match verdict {
+                Verdict::Crowded { spent }
+                    if call.patient || !wait.is_over(spent, Instant::now()) => {}
+                _ => return refusal(caller, verdict, now).map_or(Ok(hold), Err),
+            }
+            if !std::mem::replace(&mut looked, true) {
+                caller.crowded.store(true, Ordering::Relaxed);
+                hold = self.hold_for(caller, call, looked);
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 
-    /// Money is held for the worst case, in which every byte is a token. Tokens are held for the
-    /// likely one: a rate recovers from a miss within a minute, and a budget does not.
-    fn hold_for(&self, limits: &Limits, call: &Call<'_>) -> Hold {
-        let max_output = call.max_output.map(|tokens| tokens.min(MAX_TOKENS));
-        let longest_prompt = MAX_TOKENS.min(call.request_bytes as u64) + PROMPT_ALLOWANCE;
+    /// Money is held for the worst case. Tokens are held for the likely one: a rate recovers from
+    /// a miss within a minute, and a budget does not.
+    ///
+    /// To hold too much costs nothing until it makes a call wait. So only then is it worth a `look`
+    /// at whether a request reads more than it shows.
+    fn hold_for(&self, caller: &Caller, call: &Call<'_>, look: bool) -> Hold {
+        let (limits, demand) = (&caller.limits, &call.demand);
+        let likely = || estimate_prompt(demand.request_bytes) + demand.output(0);
         Hold {
             id: call.id,
-            tokens: limits
-                .tpm
-                .map_or(0, |_| estimate_prompt(call.request_bytes) + max_output.unwrap_or(0)),
+            tokens: limits.tpm.map_or(0, |_| likely().max(1)),
             cost: limits.budget.map_or(Microdollars(0), |_| {
-                self.catalog.load().settings.ceiling(call.model, longest_prompt, max_output)
+                let reads_more = demand.reads_more.is_some_and(|it_does| !look || it_does());
+                self.catalog.load().ceilings().of(call.model, demand, reads_more)
             }),
         }
     }
@@ -132,7 +148,7 @@ fn refusal(caller: &Caller, verdict: Verdict, now: Millis) -> Option<Fault> {
         Verdict::TooManyTokens { retry_after } => {
             limited(reached(limits.tpm, "tokens"), retry_after)
         }
-        Verdict::Crowded => limited(
+        Verdict::Crowded { .. } => limited(
             "has the rest of its budget or token limit reserved by running requests".into(),
             Duration::ZERO,
         ),
@@ -148,4 +164,18 @@ fn refusal(caller: &Caller, verdict: Verdict, now: Millis) -> Option<Fault> {
             )
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_waits_for_as_long_as_those_ahead_of_it_keep_settling() {
+        let (start, mut wait) = (Instant::now(), Wait::default());
+        let over = [(0, 0), (14, 0), (20, 1), (34, 1), (35, 1)].map(|(second, spent)| {
+            wait.is_over(Microdollars(spent), start + Duration::from_secs(second))
+        });
+        assert_eq!(over, [false, false, false, false, true]);
+    }
 }

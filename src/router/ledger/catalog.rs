@@ -4,8 +4,8 @@
 //! one that finds it old waits for the check. An idle process therefore never polls.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,6 +14,7 @@ use subtle::ConstantTimeEq;
 
 use super::Ledger;
 use super::caller::{Caller, digest, presented_secrets};
+use super::ceiling::Ceilings;
 use super::dynamic::{self, Source};
 use super::settings::Settings;
 use crate::config::ledger::{ANONYMOUS, Key};
@@ -35,6 +36,8 @@ pub struct Catalog {
     pub entries: Option<Arc<Entries>>,
     callers: HashMap<Digest, Arc<Caller>>,
     anonymous: Arc<Caller>,
+    /// Worked out at the first call under a budget, so that a start need not read the models' rules.
+    ceilings: OnceLock<Ceilings>,
     /// A dynamic key exists or once did. Revoking the last one must not open the gateway to all.
     has_issued_keys: bool,
 }
@@ -74,6 +77,7 @@ impl Catalog {
             anonymous: Arc::new(Caller::keyless(ANONYMOUS, &settings)),
             has_issued_keys: has_issued_keys
                 || entries.as_deref().is_some_and(dynamic::has_issued_keys),
+            ceilings: OnceLock::new(),
             entries,
             settings,
         }
@@ -100,6 +104,10 @@ impl Catalog {
         let known =
             presented_secrets(headers).filter(|_| !self.callers.is_empty()).find_map(holder);
         known.or((!self.requires_keys()).then_some(&self.anonymous)).cloned()
+    }
+
+    pub fn ceilings(&self) -> &Ceilings {
+        self.ceilings.get_or_init(|| Ceilings::new(&self.settings, self.all_providers()))
     }
 
     fn all_providers(&self) -> impl Iterator<Item = &Provider> {

@@ -7,6 +7,8 @@ mod admission;
 mod cache;
 mod caller;
 mod catalog;
+mod ceiling;
+mod demand;
 mod dynamic;
 mod metrics;
 mod report;
@@ -25,6 +27,7 @@ use tokio::sync::broadcast;
 pub use self::admission::Call;
 pub use self::caller::{Caller, digest, presented_secrets};
 use self::catalog::{Catalog, Freshness};
+pub use self::demand::Demand;
 pub use self::dynamic::{EditError, Source};
 use self::metrics::Metrics;
 pub use self::report::{BudgetLine, LogLine, UsageLine, UsageQuery};
@@ -149,7 +152,7 @@ impl Ledger {
 
     /// `None` for a model without a price.
     pub fn cost(&self, model: &str, usage: &Usage) -> Option<Microdollars> {
-        self.catalog.load().settings.price(model).map(|price| price.cost(usage))
+        self.catalog.load().settings.price(model).map(|price| price.cost(usage, None))
     }
 
     /// The dynamic providers, less those that the config overrides or disables.

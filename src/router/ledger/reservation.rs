@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::demand::{BYTES_PER_TOKEN, estimate_media, estimate_prompt};
 use super::{Call, Caller, Ledger, blank_record};
 use crate::chat::Usage;
+use crate::config::ledger::{Price, Units};
 use crate::store::{Counts, Hold, Record, RequestId};
 
 /// The customary status of a request whose client hung up.
 pub const HUNG_UP: u16 = 499;
-const BYTES_PER_TOKEN: u64 = 4;
-/// A body larger than this suggests is mostly media, whose bytes say little about tokens.
-const MAX_ESTIMATED_PROMPT: u64 = 200_000;
 /// A provider that reports more is broken, and must not overflow the sums.
 const MAX_REPORTED: u64 = 1_000_000_000;
 
@@ -28,12 +27,12 @@ pub struct Reservation {
     attempts: u32,
     /// A provider is working on it, and so may bill for it.
     upstream_busy: bool,
-    /// It is of a kind that always uses tokens, so that a report of none is no report.
-    generates_text: bool,
     request_bytes: usize,
     output_bytes: u64,
     reported: Option<Usage>,
     report_is_estimate: bool,
+    units: Option<Units>,
+    units_are_guessed: bool,
     outcome: Outcome,
 }
 
@@ -59,11 +58,12 @@ impl Reservation {
             first_token: None,
             attempts: 0,
             upstream_busy: false,
-            generates_text: call.max_output != Some(0),
-            request_bytes: call.request_bytes,
+            request_bytes: call.demand.request_bytes,
             output_bytes: 0,
             reported: None,
             report_is_estimate: false,
+            units: call.demand.units,
+            units_are_guessed: matches!(call.demand.units, Some(Units::Seconds(_))),
             outcome: Outcome::HungUp,
         }
     }
@@ -102,6 +102,11 @@ impl Reservation {
         });
     }
 
+    /// What the provider says that it made or heard.
+    pub fn report_units(&mut self, units: Units) {
+        (self.units, self.units_are_guessed) = (Some(units), false);
+    }
+
     /// What was reported is the caller's own estimate, not the provider's count.
     pub fn mark_estimated(&mut self) {
         self.report_is_estimate = true;
@@ -126,18 +131,32 @@ impl Reservation {
     }
 
     fn counts(&self) -> Counts {
-        let exact = self.reported.filter(|usage| usage.total() > 0 || !self.generates_text);
-        let (usage, estimated) = match (&self.outcome, exact) {
-            (Outcome::Cached, _) => (Usage::default(), false),
-            (Outcome::Finished, Some(usage)) => (usage, self.report_is_estimate),
-            (Outcome::Failed { .. }, None) if self.first_token.is_none() => {
+        let catalog = self.ledger.catalog.load();
+        let price = catalog.settings.price(&self.model).copied().unwrap_or_default();
+        // Every call uses tokens, so a report of none is no report.
+        let reported = self.reported.filter(|usage| usage.total() > 0);
+        let (usage, estimated) = match (&self.outcome, reported, self.units) {
+            (Outcome::Cached, ..) => return Counts { requests: 1, ..Counts::default() },
+            (Outcome::Finished, Some(usage), _) => (usage, self.report_is_estimate),
+            (Outcome::Failed { .. }, None, _) if self.first_token.is_none() => {
                 return Counts::default();
             }
-            (Outcome::HungUp, _) if !self.upstream_busy => return Counts::default(),
+            (Outcome::HungUp, ..) if !self.upstream_busy => return Counts::default(),
+            (_, None, Some(units)) => self.stand_in(units, &price),
             _ => (self.estimate(), true),
         };
-        let cost = self.ledger.cost(&self.model, &usage).unwrap_or_default();
+        let estimated = estimated
+            || (self.units_are_guessed && price.cost(&Usage::default(), self.units).0 > 0);
+        let cost = price.cost(&usage, self.units);
         Counts { requests: 1, estimated: estimated.into(), usage, cost }
+    }
+
+    /// Tokens for media whose provider counted none, and whether there are any: a model that is
+    /// priced by the unit needs none.
+    fn stand_in(&self, units: Units, price: &Price) -> (Usage, bool) {
+        let mut usage = self.estimate();
+        usage += estimate_media(units);
+        if price.cost(&usage, None).0 > 0 { (usage, true) } else { (Usage::default(), false) }
     }
 
     /// What the provider has reported, filled up from the bytes that passed. An opening report
@@ -151,10 +170,6 @@ impl Reservation {
             self.output_bytes.div_ceil(BYTES_PER_TOKEN).saturating_sub(usage.completion_tokens());
         usage
     }
-}
-
-pub(super) fn estimate_prompt(request_bytes: usize) -> u64 {
-    (request_bytes as u64).div_ceil(BYTES_PER_TOKEN).min(MAX_ESTIMATED_PROMPT)
 }
 
 impl Drop for Reservation {

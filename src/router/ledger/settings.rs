@@ -9,15 +9,14 @@ use crate::config::ledger::{Extensions, Key, Price, Reset};
 use crate::config::{Config, Provider};
 use crate::store::{Day, Retention};
 
-const UNCAPPED_OUTPUT_TOKENS: u64 = 32_768;
-
 pub struct Settings {
     pub keys: Vec<Key>,
     pub extensions: Extensions,
     pub providers: BTreeMap<String, Arc<Provider>>,
     pub disabled_providers: Vec<String>,
-    prices: HashMap<String, Price>,
-    fallbacks: HashMap<String, Vec<String>>,
+    pub prices: HashMap<String, Price>,
+    /// Each model with each that may stand in for it, aliases resolved.
+    pub fallbacks: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,10 +55,9 @@ impl Settings {
         let resolve = |model: &String| config.aliases.get(model).unwrap_or(model).clone();
         // A price filed under an alias also prices its target, unless that has one of its own.
         let by_alias = config.pricing.iter().map(|(model, price)| (resolve(model), *price));
-        let fallbacks = config
-            .fallbacks
-            .iter()
-            .map(|(model, others)| (resolve(model), others.iter().map(resolve).collect()));
+        let fallbacks = config.fallbacks.iter().flat_map(|(model, others)| {
+            others.iter().map(move |other| (resolve(model), resolve(other)))
+        });
         Self {
             keys: config.keys.clone(),
             extensions: config.extensions.clone(),
@@ -94,16 +92,6 @@ impl Settings {
 
     pub fn price(&self, model: &str) -> Option<&Price> {
         self.prices.get(model)
-    }
-
-    /// The most that a call can cost, whichever of the model's fallbacks ends up serving it.
-    pub fn ceiling(&self, model: &str, prompt: u64, max_output: Option<u64>) -> Microdollars {
-        let configured =
-            self.extensions.budget.as_ref().and_then(|budget| budget.uncapped_output_tokens);
-        let output = max_output.or(configured).unwrap_or(UNCAPPED_OUTPUT_TOKENS);
-        let others = self.fallbacks.get(model).into_iter().flatten().map(String::as_str);
-        let prices = others.chain([model]).filter_map(|model| self.price(model));
-        prices.map(|price| price.ceiling(prompt, output)).max().unwrap_or_default()
     }
 
     pub fn retention(&self) -> Retention {
@@ -146,15 +134,5 @@ mod tests {
         };
         assert_eq!(period(Reset::Daily), "2028-02-29 2028-03-01");
         assert_eq!(period(Reset::Monthly), "2028-02-01 2028-03-01");
-    }
-
-    #[test]
-    fn a_reservation_covers_the_dearest_fallback() {
-        let settings = settings(
-            "[fallbacks]\ncheap = ['dear']\n[pricing]\n\
-             cheap.completion_cost_per_million = 1\ndear.completion_cost_per_million = 9",
-        );
-        assert_eq!(settings.ceiling("cheap", 0, Some(10)), Microdollars(90));
-        assert_eq!(settings.ceiling("free", 0, None), Microdollars(0));
     }
 }

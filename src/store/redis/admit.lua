@@ -56,7 +56,7 @@ local hold_tokens, hold_cost = amounts(hold)
 local sums = redis.call('HMGET', held, 'tokens', 'cost')
 local no_tokens = tpm ~= NO_LIMIT and used + (tonumber(sums[1]) or 0) >= tpm
 local no_money = budget ~= NO_LIMIT and spent + (tonumber(sums[2]) or 0) >= budget
-if no_tokens or (no_money and hold_cost ~= '0') then return { 'crowded', 0 } end
+if no_tokens or (no_money and hold_cost ~= '0') then return { 'crowded', spent } end
 
 if rpm ~= NO_LIMIT then count(requests, second, 1) end
 redis.call('ZADD', holds, now + lease, hold)

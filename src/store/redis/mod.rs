@@ -106,7 +106,7 @@ impl Store for Redis {
                 }
                 "tokens" => Verdict::TooManyTokens { retry_after: Duration::from_millis(figure) },
                 "spent" => Verdict::BudgetSpent { spent: Microdollars(figure) },
-                "crowded" => Verdict::Crowded,
+                "crowded" => Verdict::Crowded { spent: Microdollars(figure) },
                 other => bail!("Redis gave the unknown verdict `{other}`"),
             })
         })

@@ -4,6 +4,7 @@ mod admin;
 mod agents;
 mod ctl;
 mod keys;
+mod media;
 mod money;
 mod outages;
 mod rig;

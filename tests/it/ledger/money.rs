@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::rig::*;
-use crate::support::{assert_contains, wait_for};
+use crate::gateway::server::Response;
+use crate::support::{assert_contains, wait_for, wait_until};
 
 #[test]
 fn fifty_at_once_against_a_rate_of_ten_admit_ten() {
@@ -70,6 +71,51 @@ fn a_dropped_stream_is_billed_so_far_and_gives_back_its_reservation() {
         assert_eq!(gateway.report("/v1/budget")[0]["spent_usd"], line["cost_usd"]);
         gateway.chat("").expect(200);
     });
+}
+
+#[test]
+fn a_request_that_could_spend_the_rest_of_a_budget_runs_last_while_small_ones_run_together() {
+    let provider = provider();
+    let home = home(&provider, "[extensions.budget]\ndefault_budget = 1");
+    let gateway = Gateway::start(&home);
+    let open = |changes: &Value| {
+        let mut request = ask("m", "stall");
+        (request["stream"], request["max_tokens"]) = (true.into(), 10.into());
+        request.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        gateway.open("POST", "/v1/chat/completions", "", &request.to_string())
+    };
+    let running = |stream| {
+        let mut response = Response::read(stream);
+        response.until("last");
+        response
+    };
+    let in_flight = |count: usize| {
+        let metrics = || gateway.admin("GET", "/metrics", Value::Null).body;
+        wait_until("the requests to arrive", || metrics().contains(&format!("in_flight {count}")));
+    };
+    let small = json!({});
+    let image = json!({"type": "image_url", "image_url": {"url": provider.url()}});
+    let with_image =
+        [json!({"role": "user", "content": "stall"}), json!({"role": "user", "content": [image]})];
+    // The first comes before any call has waited, when none is looked into.
+    for large in [
+        json!({"messages": with_image}),
+        json!({"messages": with_image}),
+        json!({"max_tokens": 0}),
+        json!({"max_tokens": 100_000, "max_completion_tokens": 1}),
+        json!({"max_tokens": 100_000, "n": 0}),
+        json!({"max_tokens": 1000, "n": 100}),
+    ] {
+        in_flight(0);
+        let (first, sent) = (running(open(&large)), provider.requests().len());
+        let second = open(&small);
+        in_flight(2);
+        gateway.report("/v1/budget");
+        assert_eq!(provider.requests().len(), sent, "{large}");
+        drop(first);
+        drop(running(second));
+    }
+    drop([running(open(&small)), running(open(&small))]);
 }
 
 #[test]

@@ -132,9 +132,13 @@ impl Gateway {
     pub fn open(&self, method: &str, path: &str, headers: &str, body: &str) -> TcpStream {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        let json = if headers.contains("content-type") {
+            ""
+        } else {
+            "content-type: application/json\r\n"
+        };
         let request = format!(
-            "{method} {path} HTTP/1.1\r\nhost: {}\r\ncontent-type: application/json\r\n\
-             content-length: {}\r\n{headers}\r\n{body}",
+            "{method} {path} HTTP/1.1\r\nhost: {}\r\n{json}content-length: {}\r\n{headers}\r\n{body}",
             self.address,
             body.len()
         );
@@ -202,11 +206,13 @@ pub fn ask(model: &str, prompt: &str) -> Value {
     json!({"model": model, "messages": [{"role": "user", "content": prompt}]})
 }
 
-/// Sends fifty requests, dealt among the gateways, before it reads any reply. Returns how many were served.
 pub fn burst(gateways: &[&Gateway], key: &str) -> usize {
-    let body = ask("m", "hello").to_string();
-    let open =
-        |gateway: &&Gateway| gateway.open("POST", "/v1/chat/completions", &bearer(key), &body);
+    burst_of(gateways, key, "/v1/chat/completions", &ask("m", "hello"))
+}
+
+/// Sends fifty requests, dealt among the gateways, before it reads any reply. Returns how many were served.
+pub fn burst_of(gateways: &[&Gateway], key: &str, path: &str, body: &Value) -> usize {
+    let open = |gateway: &&Gateway| gateway.open("POST", path, &bearer(key), &body.to_string());
     let streams: Vec<_> = gateways.iter().cycle().take(50).map(open).collect();
     let statuses: Vec<_> = streams.into_iter().map(|stream| Replied::read(stream).status).collect();
     assert!(statuses.iter().all(|status| [200, 429].contains(status)), "{statuses:?}");

@@ -1,0 +1,61 @@
+//! Whether a request has the provider read more than the request's own bytes show.
+
+use std::sync::LazyLock;
+
+use super::Inbound;
+use super::body::Key;
+
+/// Members that bring in stored turns, or what a tool finds at the provider's end.
+const MEMBERS: [&str; 6] = [
+    "previous_response_id",
+    "conversation",
+    "prompt",
+    "web_search_options",
+    "mcp_servers",
+    "container",
+];
+
+/// The values of `type` that bring in nothing: text, the client's own tools, schemas and settings.
+/// It lists what is harmless, so that a kind that is new counts as reading more.
+const SELF_CONTAINED: &str = "text string object function tool_use tool_result input_text \
+    output_text message array number integer boolean null ephemeral thinking redacted_thinking \
+    reasoning summary_text refusal function_call function_call_output custom custom_tool_call \
+    custom_tool_call_output grammar json_object json_schema enabled adaptive disabled auto any \
+    tool none";
+
+impl Inbound {
+    /// Media counts even where it is inline, since a small file can be many tokens.
+    pub fn reads_more(&self) -> bool {
+        static TYPE: LazyLock<Key> = LazyLock::new(|| Key::new("type"));
+        let is_self_contained =
+            |kind: &[u8]| SELF_CONTAINED.split(' ').any(|known| known.as_bytes() == kind);
+        MEMBERS.iter().any(|member| self.json().uses(member))
+            || !TYPE.strings(self.body()).all(is_self_contained)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::super::Format;
+    use super::*;
+
+    fn reads_more(member: &str, value: Value) -> bool {
+        let body = json!({"model": "m", member: value}).to_string();
+        Inbound::parse(Format::Responses, body.into()).unwrap().reads_more()
+    }
+
+    #[test]
+    fn media_stored_turns_and_a_providers_own_tools_read_more_than_the_request_shows() {
+        let part = |kind| json!([{"role": "user", "content": [{"type": kind, "text": "\"type\": \"x\""}]}]);
+        assert!(!reads_more("input", part("input_text")));
+        assert!(!reads_more(
+            "tools",
+            json!([{"type": "function", "parameters": {"type": "object"}}])
+        ));
+        assert!(reads_more("input", part("input_file")));
+        assert!(reads_more("tools", json!([{"type": "web_search"}])));
+        assert!(reads_more("previous_response_id", json!("resp_1")));
+    }
+}

@@ -1,0 +1,109 @@
+//! How much a call for embeddings, images or sound asks for, and how much its reply says it took.
+
+use http::HeaderValue;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::ledger::{Demand, Reservation};
+use crate::chat::Fault;
+use crate::config::ledger::Units;
+use crate::llm::dialect;
+use crate::llm::provider::Endpoint;
+
+/// 64 kbit/s, for a recording whose length the provider does not state.
+const BYTES_PER_SECOND: usize = 8000;
+/// An event may hold a whole image.
+const MAX_EVENT: usize = 32 << 20;
+
+pub fn demand(endpoint: Endpoint, body: &[u8]) -> Result<Demand<'static>, Fault> {
+    #[derive(Deserialize)]
+    struct Images {
+        n: Option<u32>,
+    }
+    #[derive(Deserialize)]
+    struct Speech {
+        input: Option<String>,
+    }
+    let (text_bytes, units) = match endpoint {
+        Endpoint::Images => {
+            (body.len(), Units::Images(read::<Images>(body)?.n.unwrap_or(1).max(1).into()))
+        }
+        Endpoint::Speech => {
+            let input = read::<Speech>(body)?.input;
+            let characters = input.map_or(body.len(), |text| text.chars().count());
+            (body.len(), Units::Characters(characters as u64))
+        }
+        Endpoint::Transcriptions => {
+            (0, Units::Seconds(body.len().div_ceil(BYTES_PER_SECOND) as u64))
+        }
+        _ => return Ok(Demand::reading(body.len())),
+    };
+    Ok(Demand { units: Some(units), ..Demand::reading(text_bytes) })
+}
+
+fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body))
+        .map_err(|error| Fault::invalid(format!("invalid request: {error}")))
+}
+
+/// Books whatever counts a JSON reply, or one event of a stream, holds.
+pub fn report(endpoint: Endpoint, json: &[u8], reservation: &mut Reservation) {
+    #[derive(Deserialize)]
+    struct Images {
+        data: Vec<IgnoredAny>,
+    }
+    #[derive(Deserialize)]
+    struct Transcription {
+        duration: Option<f64>,
+        usage: Option<Heard>,
+    }
+    #[derive(Deserialize)]
+    struct Heard {
+        seconds: Option<f64>,
+    }
+    if let Some(usage) = dialect::sniff_usage(json) {
+        reservation.report(usage);
+    }
+    let units = match endpoint {
+        Endpoint::Images => read(json).ok().map(|Images { data }| Units::Images(data.len() as u64)),
+        Endpoint::Transcriptions => {
+            read(json).ok().and_then(|Transcription { duration, usage }| {
+                let seconds = usage.and_then(|usage| usage.seconds).or(duration)?;
+                Some(Units::Seconds(seconds.ceil() as u64))
+            })
+        }
+        _ => None,
+    };
+    if let Some(units) = units {
+        reservation.report_units(units);
+    }
+}
+
+/// Finds the counts in a reply that is passed on as it comes.
+pub struct Gauge {
+    endpoint: Endpoint,
+    /// The line that is arriving, if the reply is a stream of events.
+    line: Option<Vec<u8>>,
+}
+
+impl Gauge {
+    pub fn new(endpoint: Endpoint, content_type: &HeaderValue) -> Self {
+        let has_events = content_type.as_bytes().starts_with(b"text/event-stream");
+        Self { endpoint, line: has_events.then(Vec::new) }
+    }
+
+    pub fn watch(&mut self, bytes: &[u8], reservation: &mut Reservation) {
+        let Some(line) = &mut self.line else { return };
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if line.len() < MAX_EVENT {
+                line.extend_from_slice(piece);
+            }
+            if piece.ends_with(b"\n") {
+                if let Some(json) = line.strip_prefix(b"data:") {
+                    report(self.endpoint, json, reservation);
+                }
+                line.clear();
+            }
+        }
+    }
+}
