@@ -17,6 +17,7 @@ mod chat;
 mod config;
 mod cron;
 mod daemon;
+mod footprint;
 mod frontmatter;
 mod gateway;
 mod hub;

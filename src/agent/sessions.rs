@@ -220,17 +220,8 @@ impl Sessions {
         let retired = mailbox.is_empty() && live.remove(&id).is_some();
         if retired && live.is_empty() {
             live.shrink_to_fit();
-            tokio::task::spawn_blocking(return_freed_memory);
+            tokio::task::spawn_blocking(crate::footprint::shrink);
         }
         retired
-    }
-}
-
-/// glibc keeps freed pages for reuse, which would leave an idle daemon as large as its busiest minute.
-fn return_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `malloc_trim` takes no pointers, and locks what it touches.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

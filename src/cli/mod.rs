@@ -164,6 +164,7 @@ fn start() -> Result<ExitCode> {
         Some(Command::Plugin(words)) => return plugin::run(words),
         other => other,
     };
+    crate::footprint::tune();
     let context = Context { home: Home::from_env()?, env, agent, model, tcp };
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(dispatch(&context, control, command));

@@ -82,7 +82,11 @@ pub async fn run(home: Home, env: Env, options: Options) -> Result<()> {
     let (stop, connections) = (CancellationToken::new(), TaskTracker::new());
     let gateway = gateway.map(|gateway| tokio::spawn(gateway.serve(stop.clone())));
     tracing::info!("listening on {listeners}");
-    tokio::task::spawn_blocking(|| tracing::info!("sandbox: {}", tools::sandbox::status()));
+    tokio::task::spawn_blocking(|| {
+        tracing::info!("sandbox: {}", tools::sandbox::status());
+        // That was the last of start-up, most of whose code never runs again.
+        crate::footprint::shrink();
+    });
     tokio::select! {
         () = listeners.accept(&daemon, &connections) => {}
         () = signal => tracing::info!("stopping"),

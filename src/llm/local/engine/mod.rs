@@ -66,12 +66,7 @@ impl Engine {
             if let Err(error) = serve(path, &plan, &stop, |engine| report(Ok(engine))) {
                 report(Err(error));
             }
-            // glibc keeps what a model has freed, which is far more than an idle daemon needs.
-            #[cfg(all(target_os = "linux", target_env = "gnu"))]
-            // SAFETY: it takes no pointers, and may be called from any thread.
-            unsafe {
-                libc::malloc_trim(0);
-            }
+            crate::footprint::shrink();
         })?;
         Ok((started.await.context("its thread ended while loading it")??, ended))
     }
