@@ -127,7 +127,7 @@ impl Router {
         &self,
         ask: &Ask<'_>,
         plan: &Plan,
-        demand: Demand<'_>,
+        demand: Demand,
     ) -> Result<Reservation, Fault> {
         let (id, route) = (ask.id, ask.route.path());
         let call = Call { id, route, model: &plan.model, demand, patient: false };

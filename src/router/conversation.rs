@@ -38,11 +38,10 @@ impl Router {
     ) -> Result<Served, Failure> {
         let inbound = Inbound::parse(format, body).map_err(|fault| self.refuse(ask, "", fault))?;
         let plan = self.plan(ask, inbound.model())?;
-        let reads_more = || inbound.reads_more();
         let demand = Demand {
             max_output: inbound.largest_cap(),
             replies: inbound.choices(),
-            reads_more: Some(&reads_more),
+            reads_more: inbound.reads_more(),
             ..Demand::reading(inbound.body().len())
         };
         let reservation = self.admit(ask, &plan, demand).await?;

@@ -15,7 +15,7 @@ const BYTES_PER_SECOND: usize = 8000;
 /// An event may hold a whole image.
 const MAX_EVENT: usize = 32 << 20;
 
-pub fn demand(endpoint: Endpoint, body: &[u8]) -> Result<Demand<'static>, Fault> {
+pub fn demand(endpoint: Endpoint, body: &[u8]) -> Result<Demand, Fault> {
     #[derive(Deserialize)]
     struct Images {
         n: Option<u32>,

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::json;
+use super::outline::{Noted, Outline};
 use super::scan::{self, Flaw, MAX_DEPTH, Member};
 use crate::chat::Fault;
 
@@ -18,6 +19,7 @@ const MAX_MEMBERS: usize = 256;
 pub struct JsonBody {
     bytes: Bytes,
     members: Vec<(String, Range<usize>)>,
+    outline: Outline,
     model: String,
 }
 
@@ -33,7 +35,9 @@ impl JsonBody {
             Some(rest) => bytes.slice_ref(rest),
             None => bytes,
         };
-        let found = scan::members(&bytes, MAX_MEMBERS).map_err(|flaw| explain(flaw, &bytes))?;
+        let mut outline = Outline::default();
+        let found = scan::members(&bytes, MAX_MEMBERS, |member| outline.note(&bytes, member))
+            .map_err(|flaw| explain(flaw, &bytes))?;
         let mut members: Vec<(String, _)> = Vec::with_capacity(found.len());
         for Member { key, value } in found {
             let key: String = serde_json::from_slice(bytes.get(key).unwrap_or_default())
@@ -45,7 +49,7 @@ impl JsonBody {
             }
             members.push((key, value));
         }
-        let mut body = Self { bytes, members, model: String::new() };
+        let mut body = Self { bytes, members, outline, model: String::new() };
         body.model = body
             .get::<String>("model")?
             .filter(|model| !model.is_empty())
@@ -63,6 +67,14 @@ impl JsonBody {
 
     pub(super) fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    pub(super) fn noted(&self, wanted: Noted) -> impl Iterator<Item = &[u8]> {
+        self.outline.strings(&self.bytes, wanted)
+    }
+
+    pub(super) fn has(&self, wanted: Noted) -> bool {
+        self.noted(wanted).next().is_some()
     }
 
     /// A member's JSON text, unless it is absent or null.

@@ -1,26 +1,18 @@
 //! The few edits that a forwarded body needs. A body that needs none is sent byte for byte.
 //!
-//! Substring searches decide whether the history must be touched; only then is it parsed.
-
-use std::sync::LazyLock;
+//! The body's outline decides whether the history must be touched; only then is it parsed.
 
 use bytes::Bytes;
-use memchr::memmem;
 use serde_json::{Map, Value, json};
 
-use super::body::{Key, Splice};
+use super::body::Splice;
 use super::error::untranslatable;
+use super::outline::Noted;
 use super::plan::{budget_of, claude_budget};
 use super::seal::{self, Kind, LABEL};
 use super::{Format, Inbound, JsonBody, Target, names};
 use crate::chat::{Effort, Fault};
 use crate::config::provider::{NeedsResponses, ReasoningField, SamplingRule, Thinking, TokenCap};
-
-static ROLE: LazyLock<Key> = LazyLock::new(|| Key::new("role"));
-static LABELS: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new(LABEL));
-/// The keys under which Chat, Messages and Responses name the call that a result answers.
-static CALL_IDS: LazyLock<[Key; 3]> =
-    LazyLock::new(|| ["tool_call_id", "tool_use_id", "call_id"].map(Key::new));
 
 type Item = Map<String, Value>;
 
@@ -84,12 +76,11 @@ fn ask_for_usage(inbound: &Inbound, target: &Target, splice: &mut Splice) -> Res
 }
 
 fn chat_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
-    let (raw, rules) = (body.raw("messages").unwrap_or_default(), &target.rules);
-    let [call_ids, ..] = &*CALL_IDS;
+    let rules = &target.rules;
     let backfill = rules.reasoning_field == ReasoningField::ReasoningContent;
-    let touched = (!rules.developer_role && has_role(raw, "developer"))
-        || (backfill && call_ids.is_set(raw))
-        || is_foreign(raw, call_ids, target);
+    let touched = (!rules.developer_role && has_role(body, "developer"))
+        || (backfill && body.has(Noted::CallId))
+        || is_foreign(body, target);
     if !touched {
         return Ok(());
     }
@@ -156,10 +147,8 @@ fn claude_thinking(inbound: &Inbound, target: &Target, splice: &mut Splice) -> R
 }
 
 fn messages_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
-    let raw = body.raw("messages").unwrap_or_default();
-    let [_, call_ids, _] = &*CALL_IDS;
-    let fold = !target.rules.system_turns && has_role(raw, "system");
-    if !fold && !is_foreign(raw, call_ids, target) {
+    let fold = !target.rules.system_turns && has_role(body, "system");
+    if !fold && !is_foreign(body, target) {
         return Ok(());
     }
     let mut messages: Vec<Item> = body.get("messages")?.unwrap_or_default();
@@ -218,11 +207,7 @@ fn text_blocks(content: Option<Value>) -> Vec<Value> {
 }
 
 fn responses_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
-    let [.., call_ids] = &*CALL_IDS;
-    if !body
-        .raw("input")
-        .is_some_and(|raw| raw.starts_with(b"[") && is_foreign(raw, call_ids, target))
-    {
+    if !body.raw("input").is_some_and(|raw| raw.starts_with(b"[") && is_foreign(body, target)) {
         return Ok(());
     }
     let mut input: Vec<Item> = body.get("input")?.unwrap_or_default();
@@ -257,10 +242,10 @@ fn unseal(item: &mut Item, key: &str, target: &Target) -> bool {
 }
 
 /// Whether a history may hold signatures or call ids that the target would refuse.
-fn is_foreign(raw: &[u8], call_ids: &Key, target: &Target) -> bool {
+fn is_foreign(body: &JsonBody, target: &Target) -> bool {
     target.substitute
-        || LABELS.find(raw).is_some()
-        || call_ids.strings(raw).any(|id| !names::accepts_id(target, id))
+        || body.has(Noted::Label)
+        || body.noted(Noted::CallId).any(|id| !names::accepts_id(target, id))
 }
 
 fn fix_id(item: &mut Item, key: &str, target: &Target) {
@@ -271,8 +256,8 @@ fn fix_id(item: &mut Item, key: &str, target: &Target) {
     }
 }
 
-fn has_role(raw: &[u8], role: &str) -> bool {
-    ROLE.strings(raw).any(|found| found == role.as_bytes())
+fn has_role(body: &JsonBody, role: &str) -> bool {
+    body.noted(Noted::Role).any(|found| found == role.as_bytes())
 }
 
 fn is(item: &Item, key: &str, value: &str) -> bool {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::body::Key;
 use super::encoder::Writer;
+use super::outline::Noted;
 use super::plan::Plan;
 use super::tap::Tap;
 use super::{
@@ -155,11 +156,10 @@ impl Inbound {
 
     /// Clients put images in tool messages, though Chat allows only text there.
     fn has_media_in_results(&self) -> bool {
-        static KEYS: LazyLock<[Key; 3]> =
-            LazyLock::new(|| ["tool_call_id", "image_url", "file_data"].map(Key::new));
-        let [result, media @ ..] = &*KEYS;
-        result.is_set(self.body())
-            && media.iter().any(|key| key.is_set(self.body()))
+        static MEDIA: LazyLock<[Key; 2]> =
+            LazyLock::new(|| ["image_url", "file_data"].map(Key::new));
+        self.body.has(Noted::CallId)
+            && MEDIA.iter().any(|key| key.is_set(self.body()))
             && self.request().is_ok_and(|request| {
                 let results = request.messages.iter().flat_map(Message::tool_results);
                 results.flat_map(|result| &result.content).any(|block| block.as_text().is_none())

@@ -22,6 +22,7 @@ mod inbound;
 mod json;
 mod media;
 mod names;
+mod outline;
 mod outside;
 mod plan;
 mod relay;

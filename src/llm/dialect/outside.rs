@@ -1,9 +1,7 @@
 //! Whether a request has the provider read more than the request's own bytes show.
 
-use std::sync::LazyLock;
-
 use super::Inbound;
-use super::body::Key;
+use super::outline::Noted;
 
 /// Members that bring in stored turns, or what a tool finds at the provider's end.
 const MEMBERS: [&str; 6] = [
@@ -17,20 +15,51 @@ const MEMBERS: [&str; 6] = [
 
 /// The values of `type` that bring in nothing: text, the client's own tools, schemas and settings.
 /// It lists what is harmless, so that a kind that is new counts as reading more.
-const SELF_CONTAINED: &str = "text string object function tool_use tool_result input_text \
-    output_text message array number integer boolean null ephemeral thinking redacted_thinking \
-    reasoning summary_text refusal function_call function_call_output custom custom_tool_call \
-    custom_tool_call_output grammar json_object json_schema enabled adaptive disabled auto any \
-    tool none";
+const SELF_CONTAINED: &[&str] = &[
+    "text",
+    "string",
+    "object",
+    "function",
+    "tool_use",
+    "tool_result",
+    "input_text",
+    "output_text",
+    "message",
+    "array",
+    "number",
+    "integer",
+    "boolean",
+    "null",
+    "ephemeral",
+    "thinking",
+    "redacted_thinking",
+    "reasoning",
+    "summary_text",
+    "refusal",
+    "function_call",
+    "function_call_output",
+    "custom",
+    "custom_tool_call",
+    "custom_tool_call_output",
+    "grammar",
+    "json_object",
+    "json_schema",
+    "enabled",
+    "adaptive",
+    "disabled",
+    "auto",
+    "any",
+    "tool",
+    "none",
+];
 
 impl Inbound {
     /// Media counts even where it is inline, since a small file can be many tokens.
     pub fn reads_more(&self) -> bool {
-        static TYPE: LazyLock<Key> = LazyLock::new(|| Key::new("type"));
         let is_self_contained =
-            |kind: &[u8]| SELF_CONTAINED.split(' ').any(|known| known.as_bytes() == kind);
+            |kind: &[u8]| SELF_CONTAINED.iter().any(|known| known.as_bytes() == kind);
         MEMBERS.iter().any(|member| self.json().uses(member))
-            || !TYPE.strings(self.body()).all(is_self_contained)
+            || !self.json().noted(Noted::Kind).all(is_self_contained)
     }
 }
 
@@ -57,5 +86,7 @@ mod tests {
         assert!(reads_more("input", part("input_file")));
         assert!(reads_more("tools", json!([{"type": "web_search"}])));
         assert!(reads_more("previous_response_id", json!("resp_1")));
+        let disguised = r#"{"model": "m", "tools": [{"typ\u0065": "web_search"}]}"#;
+        assert!(Inbound::parse(Format::Responses, disguised.into()).unwrap().reads_more());
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use wide::u8x16;
+use wide::u8x64;
 
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 64;
@@ -24,9 +24,10 @@ pub struct Member {
     pub value: Range<usize>,
 }
 
-pub fn members(json: &[u8], most: usize) -> Result<Vec<Member>, Flaw> {
-    require(str::from_utf8(json).is_ok())?;
-    let (mut scanner, mut members) = (Scanner { json, at: 0 }, Vec::with_capacity(8));
+/// The object's own members, of which there may be `most`. `visit` sees those at every depth.
+pub fn members(json: &[u8], most: usize, visit: impl FnMut(&Member)) -> Result<Vec<Member>, Flaw> {
+    require(simdutf8::basic::from_utf8(json).is_ok())?;
+    let (mut scanner, mut members) = (Scanner { json, at: 0, visit }, Vec::with_capacity(8));
     require(scanner.take(b'{'))?;
     scanner.list(b'}', |scanner| {
         if members.len() == most {
@@ -42,12 +43,13 @@ fn require(holds: bool) -> Result<(), Flaw> {
     if holds { Ok(()) } else { Err(Flaw::NotAnObject) }
 }
 
-struct Scanner<'a> {
+struct Scanner<'a, V> {
     json: &'a [u8],
     at: usize,
+    visit: V,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a, V: FnMut(&Member)> Scanner<'a, V> {
     fn rest(&self) -> &'a [u8] {
         self.json.get(self.at..).unwrap_or_default()
     }
@@ -91,7 +93,9 @@ impl<'a> Scanner<'a> {
         require(self.peek() == Some(b'"'))?;
         let key = self.value(depth)?;
         require(self.take(b':'))?;
-        Ok(Member { key, value: self.value(depth)? })
+        let member = Member { key, value: self.value(depth)? };
+        (self.visit)(&member);
+        Ok(member)
     }
 
     fn value(&mut self, depth: usize) -> Result<Range<usize>, Flaw> {
@@ -140,13 +144,22 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     let (mut start, mut escaped) = (0, 0);
     loop {
         let rest = text.get(start..)?;
-        let mut stops = !escaped
-            & match rest.first_chunk() {
-                Some(block) => stops_in(block),
-                // A string that does not close runs into these zeros, and is refused there.
-                None => stops_in(&std::array::from_fn(|at| rest.get(at).map_or(0, |byte| *byte))),
-            };
+        let marks = match rest.first_chunk() {
+            Some(block) => Marks::of(block),
+            // A string that does not close runs into these zeros, and is refused there.
+            None => {
+                let mut block = [0; BLOCK];
+                block.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
+                Marks::of(&block)
+            }
+        };
+        let mut stops = (marks.quotes | marks.backslashes | marks.controls) & !escaped;
         escaped = 0;
+        // Most escapes in prose are `\n` and `\"`, and those can be passed all at once.
+        let pairs = stops & marks.backslashes & (marks.quotes | marks.letters_n) >> 1;
+        if pairs == stops & marks.backslashes {
+            stops &= !(pairs | pairs << 1);
+        }
         while stops != 0 {
             let at = stops.trailing_zeros() as usize;
             match rest.get(at..)? {
@@ -163,14 +176,26 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// A bit for each quote, backslash and control character.
-fn stops_in(block: &[u8; BLOCK]) -> u64 {
-    block.as_chunks().0.iter().rev().fold(0, |stops, lane| {
-        let lane = u8x16::from_array(*lane);
-        let control = lane.min(u8x16::splat(0x1F)).simd_eq(lane);
-        let found = control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
-        stops << 16 | u64::from(found.to_bitmask())
-    })
+/// A bit for each byte of a block that is of that kind.
+struct Marks {
+    quotes: u64,
+    backslashes: u64,
+    letters_n: u64,
+    controls: u64,
+}
+
+impl Marks {
+    #[inline(always)]
+    fn of(block: &[u8; BLOCK]) -> Self {
+        let block = u8x64::from_array(*block);
+        let equal = |byte| block.simd_eq(u8x64::splat(byte)).to_bitmask();
+        Self {
+            quotes: equal(b'"'),
+            backslashes: equal(b'\\'),
+            letters_n: equal(b'n'),
+            controls: block.min(u8x64::splat(0x1F)).simd_eq(block).to_bitmask(),
+        }
+    }
 }
 
 /// Panics unless serde_json judges `json` as we do, and finds the same members.
@@ -178,7 +203,7 @@ fn stops_in(block: &[u8; BLOCK]) -> u64 {
 pub fn assert_agrees(json: &[u8]) {
     let theirs = serde_json::from_slice::<&serde_json::value::RawValue>(json).ok();
     let shown = String::from_utf8_lossy(json);
-    match members(json, usize::MAX) {
+    match members(json, usize::MAX, |_| {}) {
         Ok(members) => {
             assert!(theirs.is_some(), "{shown}");
             let span = |span: &Range<usize>| json[span.clone()].to_vec();
@@ -213,7 +238,8 @@ mod tests {
 
     #[test]
     fn an_escape_is_read_wherever_it_falls_in_a_block() {
-        let pieces = [r"\\", r#"\""#, r"\", r"\u12aF", r"\u12", r"\x", "\"", "\n", "蟹", ""];
+        let pieces =
+            [r"\\", r#"\""#, r"\", r"\u12aF", r"\u12", r"\x", r"\n", "n", "\"", "\n", "蟹", ""];
         for padding in (0..=2 * BLOCK).map(|length| "x".repeat(length)) {
             for (first, second) in pieces.iter().flat_map(|a| pieces.map(|b| (a, b))) {
                 assert_agrees(format!(r#"{{"a":"{padding}{first}{second}","b":1}}"#).as_bytes());
@@ -224,7 +250,7 @@ mod tests {
     #[test]
     fn depth_and_width_are_limited() {
         let nested = |n| format!(r#"{{"a":{}{},"b":1}}"#, "[".repeat(n), "]".repeat(n));
-        let flaw = |json: String, most| members(json.as_bytes(), most).err();
+        let flaw = |json: String, most| members(json.as_bytes(), most, |_| {}).err();
         assert_eq!(flaw(nested(MAX_DEPTH - 1), 2), None);
         assert_eq!(flaw(nested(MAX_DEPTH), 2), Some(Flaw::TooDeep));
         assert_eq!(flaw(nested(1), 1), Some(Flaw::TooManyMembers));

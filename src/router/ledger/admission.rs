@@ -1,7 +1,6 @@
 //! Lets a call in under its caller's limits, or says why not.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::demand::{Demand, estimate_prompt};
@@ -22,7 +21,7 @@ pub struct Call<'a> {
     pub route: &'static str,
     /// With any alias resolved.
     pub model: &'a str,
-    pub demand: Demand<'a>,
+    pub demand: Demand,
     /// It waits for running calls however long they take, since nobody would try it again.
     pub patient: bool,
 }
@@ -67,8 +66,7 @@ impl Ledger {
 
     async fn claim(&self, caller: &Caller, call: &Call<'_>) -> Result<Hold, Fault> {
         let (limits, mut pause, mut wait) = (caller.limits, FIRST_PAUSE, Wait::default());
-        let mut looked = caller.crowded.load(Ordering::Relaxed);
-        let mut hold = self.hold_for(caller, call, looked);
+        let hold = self.hold_for(caller, call);
         loop {
             let now = Millis::now();
             let budget =
@@ -94,10 +92,6 @@ impl Ledger {
                     if call.patient || !wait.is_over(spent, Instant::now()) => {}
                 _ => return refusal(caller, verdict, now).map_or(Ok(hold), Err),
             }
-            if !std::mem::replace(&mut looked, true) {
-                caller.crowded.store(true, Ordering::Relaxed);
-                hold = self.hold_for(caller, call, looked);
-            }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
@@ -105,19 +99,15 @@ impl Ledger {
 
     /// Money is held for the worst case. Tokens are held for the likely one: a rate recovers from
     /// a miss within a minute, and a budget does not.
-    ///
-    /// To hold too much costs nothing until it makes a call wait. So only then is it worth a `look`
-    /// at whether a request reads more than it shows.
-    fn hold_for(&self, caller: &Caller, call: &Call<'_>, look: bool) -> Hold {
+    fn hold_for(&self, caller: &Caller, call: &Call<'_>) -> Hold {
         let (limits, demand) = (&caller.limits, &call.demand);
         let likely = || estimate_prompt(demand.request_bytes) + demand.output(0);
         Hold {
             id: call.id,
             tokens: limits.tpm.map_or(0, |_| likely().max(1)),
-            cost: limits.budget.map_or(Microdollars(0), |_| {
-                let reads_more = demand.reads_more.is_some_and(|it_does| !look || it_does());
-                self.catalog.load().ceilings().of(call.model, demand, reads_more)
-            }),
+            cost: limits
+                .budget
+                .map_or(Microdollars(0), |_| self.catalog.load().ceilings().of(call.model, demand)),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Who is calling, and what they may use.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
@@ -18,8 +17,6 @@ pub struct Caller {
     pub(super) limits: Limits,
     /// Sets its cached replies apart, also from those of an earlier key of the same name.
     pub(super) identity: Digest,
-    /// One of its calls has had to wait for the others' holds.
-    pub(super) crowded: AtomicBool,
     models: Vec<String>,
     providers: Option<Vec<String>>,
     expires_at: Option<Timestamp>,
@@ -31,7 +28,6 @@ impl Caller {
             name: key.name.as_str().into(),
             limits: settings.limits(&key.name, Some(key)),
             identity: secret,
-            crowded: AtomicBool::new(false),
             models: key.models.clone(),
             providers: key.providers.clone(),
             expires_at: key.expires_at,

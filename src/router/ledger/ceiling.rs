@@ -51,7 +51,7 @@ impl Ceilings {
     }
 
     /// Every byte counts as a token. With `reads_more`, the prompt may fill the model's window.
-    pub fn of(&self, model: &str, demand: &Demand<'_>, reads_more: bool) -> Microdollars {
+    pub fn of(&self, model: &str, demand: &Demand) -> Microdollars {
         let media = demand.units.map(estimate_media).unwrap_or_default();
         let units = demand.units.map(|units| match units {
             Units::Seconds(guess) => Units::Seconds(guess.saturating_mul(MEDIA_MARGIN)),
@@ -61,7 +61,7 @@ impl Ceilings {
             + PROMPT_ALLOWANCE
             + media.input * MEDIA_MARGIN;
         let ceiling = |(price, reach): &(Price, Reach)| {
-            let prompt = if reads_more { shown.max(reach.window) } else { shown };
+            let prompt = if demand.reads_more { shown.max(reach.window) } else { shown };
             price.ceiling(prompt, demand.output(reach.output) + media.output * MEDIA_MARGIN, units)
         };
         self.0.get(model).into_iter().flatten().map(ceiling).max().unwrap_or_default()
@@ -78,7 +78,7 @@ mod tests {
         let config = Config::from_text("config.toml".as_ref(), config, &Env::default()).unwrap();
         let providers = config.providers.values().map(|provider| &**provider);
         let demand = Demand { max_output: None, replies, ..Demand::reading(0) };
-        Ceilings::new(&Settings::new(&config), providers).of(model, &demand, false).0
+        Ceilings::new(&Settings::new(&config), providers).of(model, &demand).0
     }
 
     #[test]

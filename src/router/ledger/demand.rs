@@ -11,21 +11,20 @@ const MAX_REPLIES: u64 = 1024;
 const MAX_ESTIMATED_PROMPT: u64 = 200_000;
 
 #[derive(Clone, Copy)]
-pub struct Demand<'a> {
+pub struct Demand {
     pub request_bytes: usize,
     /// The request's own cap on each reply, in tokens.
     pub max_output: Option<u32>,
     pub replies: u32,
     pub units: Option<Units>,
-    /// For a request that could have the provider read more than its bytes show: whether it does.
-    /// That takes a search, so it is asked only when the answer matters.
-    pub reads_more: Option<&'a (dyn Fn() -> bool + Sync)>,
+    /// It can have the provider read more than its bytes show.
+    pub reads_more: bool,
 }
 
-impl Demand<'_> {
+impl Demand {
     /// A call that reads so much text and writes none.
     pub fn reading(request_bytes: usize) -> Self {
-        Self { request_bytes, max_output: Some(0), replies: 1, units: None, reads_more: None }
+        Self { request_bytes, max_output: Some(0), replies: 1, units: None, reads_more: false }
     }
 
     /// The tokens of all its replies, each as long as `uncapped` if it sets no cap.
