@@ -8,20 +8,9 @@ import pytest
 from .clients import FORMATS, TOOLS, Chat, Conversation, Messages, Sdks
 from .scripted import KEY, Providers, as_json
 from .scripted.converse import frame
-from .scripted.script import (
-    Call,
-    Json,
-    Raw,
-    Redacted,
-    Reply,
-    Result,
-    Text,
-    Thinking,
-    Usage,
-    named,
-    sign,
-    sse,
-)
+from .scripted.rules import sign
+from .scripted.script import Call, Json, Raw, Redacted, Reply, Result, Text, Thinking, Usage
+from .scripted.shapes import named, sse
 from .wire import BEDROCK, CHAT, CLAUDE, GEMINI, HI, MESSAGES, RESPONSES, post
 
 DONE = sse("[DONE]")

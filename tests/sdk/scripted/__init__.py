@@ -9,7 +9,8 @@ from types import ModuleType
 from botocore.exceptions import BotoCoreError
 
 from . import chat, converse, gemini, messages, responses
-from .script import Json, Raw, Rejected, Reply, Seen, Text
+from .rules import Rejected
+from .script import Json, Raw, Reply, Seen, Text
 
 KEY = "provider-secret-key"
 ROUTES = {

@@ -4,26 +4,9 @@ import json
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from .script import (
-    PLAIN_NAME,
-    Block,
-    Call,
-    Json,
-    Reply,
-    Result,
-    Seen,
-    Text,
-    Thinking,
-    argument_pieces,
-    from_data_url,
-    halves,
-    listed,
-    need,
-    need_answered_calls,
-    need_known,
-    need_match,
-    sse,
-)
+from .rules import PLAIN_NAME, need, need_answered_calls, need_known, need_match, offer
+from .script import Block, Call, Json, Reply, Result, Seen, Text, Thinking
+from .shapes import argument_pieces, from_data_url, halves, listed, sse
 
 KEYS = """model messages tools tool_choice parallel_tool_calls max_tokens max_completion_tokens temperature
 top_p frequency_penalty presence_penalty seed stop response_format reasoning_effort stream stream_options n user"""
@@ -76,11 +59,8 @@ def read(seen: Seen, key: str) -> None:
     need_answered_calls(seen.turns)
     need(body.get("tools") != [], "tools must not be empty")
     for tool in body.get("tools", []):
-        need_match(PLAIN_NAME, tool["function"]["name"], "tools.function.name")
-        schema = seen.tools[tool["function"]["name"]] = tool["function"].get(
-            "parameters", {"type": "object"}
-        )
-        need(schema["type"] == "object", "parameters must be an object")
+        function = tool["function"]
+        offer(seen, function["name"], function.get("parameters", {"type": "object"}))
     need(
         seen.tools or not {"tool_choice", "parallel_tool_calls"} & set(body),
         "only allowed with tools",
@@ -150,17 +130,18 @@ def envelope(seen: Seen, kind: str, choices: list[Json], **more: Json) -> Json:
     }
 
 
-def usage(reply: Reply) -> Json:
+def usage(reply: Reply, prompt: str = "prompt", completion: str = "completion") -> Json:
+    """Responses has the same counts under other names."""
     counts = reply.usage
     return {
-        "prompt_tokens": counts.prompt,
-        "completion_tokens": counts.completion,
+        f"{prompt}_tokens": counts.prompt,
+        f"{completion}_tokens": counts.completion,
         "total_tokens": counts.prompt + counts.completion,
-        "prompt_tokens_details": {
+        f"{prompt}_tokens_details": {
             "cached_tokens": counts.cache_read,
             "cache_write_tokens": counts.cache_write,
         },
-        "completion_tokens_details": {"reasoning_tokens": counts.reasoning},
+        f"{completion}_tokens_details": {"reasoning_tokens": counts.reasoning},
     }
 
 

@@ -15,24 +15,9 @@ from botocore.session import Session
 from botocore.validate import validate_parameters
 
 from .messages import check_claude
-from .script import (
-    PLAIN_NAME,
-    Block,
-    Call,
-    Json,
-    Media,
-    Redacted,
-    Reply,
-    Result,
-    Seen,
-    Text,
-    Thinking,
-    argument_pieces,
-    halves,
-    need,
-    need_match,
-    sign,
-)
+from .rules import need, need_match, offer, sign, verify
+from .script import Block, Call, Json, Media, Redacted, Reply, Result, Seen, Text, Thinking
+from .shapes import argument_pieces, halves
 
 ACCESS_KEY, SESSION_TOKEN, REGION = "AKIDSCRIPTED", "session/token+1=", "eu-west-1"
 
@@ -95,8 +80,7 @@ def read(seen: Seen, key: str) -> None:
         "toolConfig must be defined when using toolUse and toolResult blocks",
     )
     for spec in (tool["toolSpec"] for tool in config.get("tools", []) if "toolSpec" in tool):
-        need_match(PLAIN_NAME, spec["name"], "toolSpec.name")
-        seen.tools[spec["name"]] = spec["inputSchema"]["json"]
+        offer(seen, spec["name"], spec["inputSchema"]["json"])
     ((kind, choice),) = config.get("toolChoice", {"auto": {}}).items()
     seen.tool_choice = choice.get("name") or kind.replace("any", "required")
     if output := body.get("outputConfig"):
@@ -119,10 +103,10 @@ def read_blocks(seen: Seen, content: list[Json]) -> list[Block]:
                 need(text.strip(), "The text field is blank")
                 blocks.append(Text(text))
             case {"reasoningContent": {"reasoningText": {"text": text, "signature": signature}}}:
-                seen.verify(signature, text)
+                verify(seen, signature, text)
                 blocks.append(Thinking(text))
             case {"reasoningContent": {"redactedContent": data}}:
-                seen.verify(data, "redacted")
+                verify(seen, data, "redacted")
                 blocks.append(Redacted())
             case {"toolUse": call}:
                 need_match(r"[a-zA-Z0-9_.:-]{1,64}", call["toolUseId"], "toolUseId")

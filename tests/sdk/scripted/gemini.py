@@ -5,24 +5,9 @@ from collections.abc import Iterator
 
 from google.genai import types
 
-from .script import (
-    Block,
-    Call,
-    Json,
-    Media,
-    Reply,
-    Result,
-    Seen,
-    Text,
-    Thinking,
-    halves,
-    need,
-    need_answered_calls,
-    need_known,
-    need_match,
-    sign,
-    sse,
-)
+from .rules import need, need_answered_calls, need_known, need_match, sign, verify
+from .script import Block, Call, Json, Media, Reply, Result, Seen, Text, Thinking
+from .shapes import halves, sse
 
 UNSIGNED = "skip_thought_signature_validator"
 
@@ -96,7 +81,7 @@ def read_parts(seen: Seen, parts: list[Json], earlier: list[Call]) -> list[Block
         blocks.append(Result(call.id, next(iter(response["response"].values()))))
     for part in parts + [part for response in responses for part in response.get("parts", [])]:
         if (signature := part.get("thoughtSignature")) not in (None, UNSIGNED):
-            seen.verify(signature)
+            verify(seen, signature)
         if function := part.get("functionCall"):
             first = not any(isinstance(block, Call) for block in blocks)
             need(

@@ -3,29 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from .script import (
-    PLAIN_NAME,
-    Block,
-    Call,
-    Json,
-    Media,
-    Redacted,
-    Rejected,
-    Reply,
-    Result,
-    Seen,
-    Text,
-    Thinking,
-    argument_pieces,
-    halves,
-    listed,
-    named,
-    need,
-    need_answered_calls,
-    need_known,
-    need_match,
-    sign,
-)
+from .rules import Rejected, need, need_answered_calls, need_known, need_match, offer, sign, verify
+from .script import Block, Call, Json, Media, Redacted, Reply, Result, Seen, Text, Thinking
+from .shapes import argument_pieces, halves, listed, named
 
 KEYS = """model max_tokens system messages tools tool_choice temperature top_p top_k stop_sequences thinking
 output_config stream metadata cache_control"""
@@ -53,9 +33,7 @@ def read(seen: Seen, key: str) -> None:
     need(seen.turns, "at least one message is required")
     for tool in body.get("tools", []):
         need_known(tool, "name description input_schema cache_control strict")
-        need_match(PLAIN_NAME, tool["name"], "tools.name")
-        need(tool["input_schema"]["type"] == "object", "input_schema.type must be object")
-        seen.tools[tool["name"]] = tool["input_schema"]
+        offer(seen, tool["name"], tool["input_schema"])
     choice = body.get("tool_choice", {"type": "auto"})
     seen.tool_choice = choice.get("name") or choice["type"].replace("any", "required")
     if output := body.get("output_config", {}).get("format"):
@@ -122,10 +100,10 @@ def read_blocks(seen: Seen, content: Json) -> list[Block]:
                 blocks.append(Text(block["text"]))
             case "thinking":
                 need_known(block, "type thinking signature")
-                seen.verify(block["signature"], block["thinking"])
+                verify(seen, block["signature"], block["thinking"])
                 blocks.append(Thinking(block["thinking"]))
             case "redacted_thinking":
-                seen.verify(block["data"], "redacted")
+                verify(seen, block["data"], "redacted")
                 blocks.append(Redacted())
             case "tool_use":
                 need_match(r"[a-zA-Z0-9_-]+", block["id"], "tool_use.id")

@@ -5,26 +5,9 @@ import json
 from collections.abc import Iterator
 
 from . import chat
-from .script import (
-    PLAIN_NAME,
-    Block,
-    Call,
-    Json,
-    Reply,
-    Result,
-    Seen,
-    Text,
-    Thinking,
-    argument_pieces,
-    from_data_url,
-    halves,
-    named,
-    need,
-    need_answered_calls,
-    need_known,
-    need_match,
-    sign,
-)
+from .rules import need, need_answered_calls, need_known, offer, sign, verify
+from .script import Block, Call, Json, Reply, Result, Seen, Text, Thinking
+from .shapes import argument_pieces, from_data_url, halves, named
 
 KEYS = """model instructions input tools tool_choice parallel_tool_calls max_output_tokens temperature top_p
 reasoning text include store stream previous_response_id"""
@@ -61,7 +44,7 @@ def read(seen: Seen, key: str) -> None:
                     404,
                 )
                 need(item["id"].startswith("rs_") and "summary" in item, "invalid reasoning item")
-                seen.verify(item["encrypted_content"])
+                verify(seen, item["encrypted_content"])
                 seen.turns.append(
                     ("assistant", [Thinking("".join(part["text"] for part in item["summary"]))])
                 )
@@ -81,8 +64,7 @@ def read(seen: Seen, key: str) -> None:
     seen.turns.append(("user", media))
     for tool in body.get("tools", []):
         need_known(tool, "type name description parameters strict")
-        need_match(PLAIN_NAME, tool["name"], "tools.name")
-        seen.tools[tool["name"]] = tool["parameters"]
+        offer(seen, tool["name"], tool["parameters"])
     choice = body.get("tool_choice", "auto")
     seen.tool_choice = choice if isinstance(choice, str) else choice["name"]
     seen.schema = body.get("text", {}).get("format", {}).get("schema")
@@ -128,10 +110,7 @@ def output_item(seen: Seen, index: int, block: Block) -> Json:
 
 
 def whole(seen: Seen, reply: Reply) -> Json:
-    counts, reason = (
-        reply.usage,
-        {"length": "max_output_tokens", "filter": "content_filter"}.get(reply.stop),
-    )
+    reason = {"length": "max_output_tokens", "filter": "content_filter"}.get(reply.stop)
     return {
         "id": "resp_1",
         "object": "response",
@@ -144,16 +123,7 @@ def whole(seen: Seen, reply: Reply) -> Json:
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
-        "usage": {
-            "input_tokens": counts.prompt,
-            "input_tokens_details": {
-                "cached_tokens": counts.cache_read,
-                "cache_write_tokens": counts.cache_write,
-            },
-            "output_tokens": counts.completion,
-            "output_tokens_details": {"reasoning_tokens": counts.reasoning},
-            "total_tokens": counts.prompt + counts.completion,
-        },
+        "usage": chat.usage(reply, "input", "output"),
     }
 
 
