@@ -223,6 +223,17 @@ fn a_stream_that_is_dropped_is_billed_for_the_output_so_far() {
 }
 
 #[test]
+fn a_dropped_gemini_stream_is_billed_for_output_that_its_chunks_have_not_counted_yet() {
+    let chunk = json!({
+        "candidates": [{ "content": { "parts": [{ "text": "word".repeat(50) }] } }],
+        "usageMetadata": { "promptTokenCount": 79 },
+    });
+    let bytes = format!("data: {chunk}\n\n").repeat(2);
+    let (.., usage) = relay(Format::Chat, Dialect::Gemini, &[bytes.as_bytes()]);
+    assert_eq!((usage.input, usage.output), (79, 100));
+}
+
+#[test]
 fn a_forwarded_reply_is_passed_on_even_if_its_usage_is_unreadable() {
     let body = Bytes::from(
         r#"{"choices":[{"message":{"content":"12345678"}}],"response":"x","usage":{"prompt_tokens":-1}}"#,

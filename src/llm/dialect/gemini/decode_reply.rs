@@ -75,11 +75,30 @@ struct Counts {
     thoughts_token_count: u64,
 }
 
+impl From<Counts> for Usage {
+    fn from(counts: Counts) -> Self {
+        let uncached = counts.prompt_token_count.saturating_sub(counts.cached_content_token_count);
+        Self {
+            input: uncached.saturating_add(counts.tool_use_prompt_token_count),
+            cache_read: counts.cached_content_token_count,
+            cache_write: 0,
+            output: counts.candidates_token_count,
+            reasoning: counts.thoughts_token_count,
+        }
+    }
+}
+
 impl Reader for ReplyReader {
     fn event(&mut self, _: &[u8], data: &[u8], reply: &mut Assembler) -> Result<bool, Fault> {
         let chunk: Chunk = json::read_reply(data)?;
         if chunk.error.is_some() {
             return Err(error::in_band("", data));
+        }
+        // Some models count only the prompt until their last chunk. Such a report is taken before
+        // any output, or it would wipe out the estimate that a dropped stream is billed by.
+        let usage = chunk.usage_metadata.map(Usage::from);
+        if let Some(usage) = usage.filter(|_| !reply.has_content()) {
+            reply.usage(usage);
         }
         if let Some(candidate) = chunk.candidates.into_iter().flatten().next() {
             for part in candidate.content.and_then(|content| content.parts).into_iter().flatten() {
@@ -94,16 +113,8 @@ impl Reader for ReplyReader {
         if chunk.prompt_feedback.is_some_and(|feedback| feedback.block_reason.is_some()) {
             reply.stop(StopReason::ContentFilter);
         }
-        if let Some(counts) = chunk.usage_metadata {
-            let uncached =
-                counts.prompt_token_count.saturating_sub(counts.cached_content_token_count);
-            reply.usage(Usage {
-                input: uncached.saturating_add(counts.tool_use_prompt_token_count),
-                cache_read: counts.cached_content_token_count,
-                cache_write: 0,
-                output: counts.candidates_token_count,
-                reasoning: counts.thoughts_token_count,
-            });
+        if let Some(usage) = usage.filter(|usage| usage.completion_tokens() > 0) {
+            reply.usage(usage);
         }
         Ok(true)
     }
