@@ -96,6 +96,7 @@ impl Provider {
     /// Names the provider, and fills in what its name or URL implies.
     pub fn settle(&mut self, name: &str) -> Result<()> {
         name.clone_into(&mut self.name);
+        ensure!(self.timeout > 0, "`timeout` must be at least 1 second");
         if let Some(url) = self.base_url.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
             let parsed = url::Url::parse(url).ok();
             ensure!(
@@ -221,9 +222,10 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_url_or_rule_is_an_error_that_names_it() {
+    fn a_bad_url_timeout_or_rule_is_an_error_that_names_it() {
         for (settings, named) in [
             ("base_url = 'localhost:1234'", "`base_url`"),
+            ("timeout = 0", "`timeout`"),
             ("rules.'*' = { context_windwo = 1 }", "context_windwo"),
             ("rules.'*' = { thinking = 'hard' }", "thinking"),
         ] {
