@@ -69,6 +69,10 @@ impl Failure {
     pub(super) fn answered(fault: Fault, status: StatusCode, reply: ErrorReply) -> Self {
         let by_kind = Self::from(fault);
         let (status, verdict) = match status.as_u16() {
+            // Google's way to refuse a key.
+            400 if by_kind.fault.kind == FaultKind::Unauthorized => {
+                (by_kind.status, Verdict::Broken)
+            }
             400 | 413 | 415 | 422 => (status, Verdict::Final),
             // These two blame the provider's own back end, which a client would read as its own fault.
             408 => (StatusCode::GATEWAY_TIMEOUT, Verdict::Transient),
@@ -109,9 +113,10 @@ where
     F: Future<Output = Result<T, Failure>>,
 {
     let mut worst: Option<Failure> = None;
+    let (mut own_model_is_unfit, mut stand_in_refused) = (false, false);
     for step in &plan.steps {
-        // A request that its own model cannot take is an error, not a reason to change models.
-        if step.substitute && worst.as_ref().is_some_and(|it| it.verdict == Verdict::Unfit) {
+        // A request that a model cannot take is an error, not a reason to change models.
+        if step.substitute && (own_model_is_unfit || stand_in_refused) {
             continue;
         }
         let failure = match persist(step, &mut reservation, &attempt).await {
@@ -122,8 +127,13 @@ where
         if worst.as_ref().is_none_or(|earlier| failure.outranks(earlier)) {
             worst = Some(failure);
         }
-        if is_final {
+        if step.substitute {
+            // The model that was asked for may still be to come, if it is cooling down.
+            stand_in_refused = is_final;
+        } else if is_final {
             break;
+        } else {
+            own_model_is_unfit = worst.as_ref().is_some_and(|it| it.verdict == Verdict::Unfit);
         }
     }
     let failure = worst.unwrap_or_else(|| Fault::upstream("no provider could be tried").into());

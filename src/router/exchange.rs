@@ -110,11 +110,16 @@ pub async fn in_time<T>(
     attempt: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let (name, limit) = (&step.provider().name, Duration::from_secs(step.provider().timeout));
-    tokio::time::timeout(limit, attempt).await.unwrap_or_else(|_| {
+    let mut outcome = tokio::time::timeout(limit, attempt).await.unwrap_or_else(|_| {
         let message =
             format!("the provider `{name}` did not answer within {limit:?} (its `timeout`)");
         Err(Fault::new(FaultKind::Timeout, message).into())
-    })
+    });
+    // Some providers send an error with status 200, so only the reader of the body has seen it.
+    if let Err(Failure { fault, reply: None, .. }) = &mut outcome {
+        step.upstream().heed(fault);
+    }
+    outcome
 }
 
 /// The provider's headers that mean something to the client.

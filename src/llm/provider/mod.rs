@@ -134,13 +134,18 @@ impl Upstream {
     pub fn fault(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         let mut fault = dialect::decode_error(status, body);
         fault.retry_after = headers::retry_after(headers).or(fault.retry_after);
+        self.heed(&mut fault);
+        fault
+    }
+
+    /// Masks our key in what the provider said, and gives up a key that it has refused.
+    pub fn heed(&self, fault: &mut Fault) {
         if let Some(masked) = self.mask(&fault.message) {
             fault.message = masked;
         }
         if fault.kind == FaultKind::Unauthorized {
             self.key.expire();
         }
-        fault
     }
 
     /// An error body that is safe to pass on, though the provider may have quoted our key in it.

@@ -102,6 +102,34 @@ fn a_rejected_key_fails_over_without_a_retry_and_is_never_shown() {
 }
 
 #[test]
+fn a_key_that_is_quoted_in_an_error_with_status_200_is_not_shown_either() {
+    let echo = Server::start(|request| {
+        let error = json!({"error": {"message": format!("bad key {SECRET}")}});
+        match request.json()["stream"].as_bool() {
+            Some(true) => Reply::stream(SSE, move |out| out.send(format!("data: {error}\n\n"))),
+            _ => Reply::json(200, error),
+        }
+    });
+    let gateway = Gateway::start(&provider("a", &echo, "max_retries = 0"));
+    for path in [CHAT, MESSAGES] {
+        for stream in [false, true] {
+            assert_eq!(gateway.post(path, hello("m", stream)).error(502), "bad key ****");
+        }
+    }
+}
+
+#[test]
+fn a_key_that_google_refuses_with_a_400_fails_over_like_any_other() {
+    let google = Server::start(|_| {
+        Reply::json(400, json!({"error": {"code": 400, "message": "API key not valid."}}))
+    });
+    assert_eq!(with_spare(&google, "kind = 'google'", &healthy()).chat("m").provider(), "spare");
+    assert_eq!(google.requests().len(), 1);
+    let alone = Gateway::start(&provider("a", &google, "kind = 'google'"));
+    assert_contains(alone.chat("m").error(401), "API key not valid");
+}
+
+#[test]
 fn a_529_fails_over_and_the_provider_cools_down_while_another_is_healthy() {
     let (first, spare) = (failing(529), healthy());
     let gateway = with_spare(&first, "max_retries = 1", &spare);
@@ -192,6 +220,28 @@ fn fallbacks_name_other_models_in_order() {
     assert_eq!(Gateway::start(&config).chat("m").provider(), "up");
     assert_eq!((down.requests().len(), also_down.requests().len()), (1, 1));
     assert_eq!(up.requests()[0].json()["model"], "third");
+}
+
+#[test]
+fn a_fallback_that_cannot_take_a_request_keeps_it_from_neither_the_next_nor_a_cooling_model() {
+    let recovering = counting(|seen, request| match seen {
+        0 => upstream::error(500),
+        _ => upstream::answer(request),
+    });
+    let spare = counting(|seen, request| match seen {
+        0 | 1 => upstream::answer(request),
+        _ => upstream::error(400),
+    });
+    let config = provider("own", &recovering, "max_retries = 0")
+        + &provider("unfit", &healthy(), "kind = 'anthropic'\nmodels = ['second']")
+        + &provider("spare", &spare, "models = ['third']")
+        + "[fallbacks]\nm = ['second', 'third']";
+    let gateway = Gateway::start(&config);
+    let mut request = hello("m", false);
+    request["logprobs"] = true.into();
+    for answering in ["spare", "spare", "own"] {
+        assert_eq!(gateway.post(CHAT, request.clone()).provider(), answering);
+    }
 }
 
 #[test]
