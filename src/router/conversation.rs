@@ -16,10 +16,12 @@ use super::ledger::{Demand, Reservation};
 use super::relay::{Pace, Started};
 use super::table::{Plan, Step};
 use crate::chat::{Reply, Usage};
+use crate::config::ProviderKind;
 use crate::llm::dialect::{self, Format, Inbound, Prepared, Relay};
 use crate::llm::provider::Endpoint;
 
 const CACHE: HeaderName = HeaderName::from_static("x-crabtalk-cache");
+const ADJUSTED: HeaderName = HeaderName::from_static("x-crabtalk-adjusted");
 
 /// A plain reply in the client's format.
 struct Whole {
@@ -114,7 +116,8 @@ impl Router {
             reply.push(event?);
         }
         let body = encoder.whole(&reply);
-        Ok(Whole { headers: HeaderMap::new(), body, usage: reply.usage, usage_is_exact: true })
+        let headers = noting(HeaderMap::new(), inbound.dropped_tool().as_slice());
+        Ok(Whole { headers, body, usage: reply.usage, usage_is_exact: true })
     }
 
     async fn streamed(
@@ -154,7 +157,8 @@ impl Router {
             let request = inbound.request().map_err(Failure::unfit)?;
             let encoder = Box::new(inbound.encoder(step.model()).map_err(Failure::unfit)?);
             let events = Box::pin(self.start_local(step, request, keep_alive)).await?;
-            return Ok((HeaderMap::new(), Started::Local { events, encoder }));
+            let headers = noting(HeaderMap::new(), inbound.dropped_tool().as_slice());
+            return Ok((headers, Started::Local { events, encoder }));
         }
         in_time(step, async {
             let (headers, mut feed, mut relay) = self.put(ask, inbound, step).await?;
@@ -179,11 +183,12 @@ impl Router {
         step: &Step,
     ) -> Result<(HeaderMap, Feed, Relay), Failure> {
         let target = step.target(Some(inbound.format()), inbound.has_tools());
-        let Prepared { body, relay } = inbound.prepare(&target).map_err(Failure::unfit)?;
+        let Prepared { body, relay, adjusted } =
+            inbound.prepare(&target).map_err(Failure::unfit)?;
         let endpoint = Endpoint::Chat { dialect: target.dialect, stream: inbound.stream() };
         let forwarded = relay.forwards().then_some(ask.headers);
         let (headers, feed) = self.exchange(step, endpoint, forwarded, body).await?;
-        Ok((relayed(&headers), feed, relay))
+        Ok((noting(relayed(&headers), &adjusted), feed, relay))
     }
 
     /// Asks the provider if it can count, and estimates otherwise. Counting is free, so it is
@@ -192,9 +197,13 @@ impl Router {
         let inbound =
             Inbound::parse(Format::Messages, body).map_err(|fault| self.refuse(ask, "", fault))?;
         let plan = self.plan(ask, inbound.model())?;
+        // Other counters refuse what their chat would take: Bedrock's, every inference profile.
+        let is_native = |step: &Step| step.provider().kind() == ProviderKind::Anthropic;
         let counted = match plan.steps.first().filter(|step| !step.is_local()) {
             Some(step) => match in_time(step, self.ask_count(ask, &inbound, step)).await {
-                Err(failure) if failure.verdict == Verdict::Final => return Err(failure),
+                Err(failure) if failure.verdict == Verdict::Final && is_native(step) => {
+                    return Err(failure);
+                }
                 counted => counted.unwrap_or_default(),
             },
             None => None,
@@ -218,6 +227,16 @@ impl Router {
         let (_, feed) = self.exchange(step, Endpoint::CountTokens, forwarded, body).await?;
         Ok(dialect::decode_count(&feed.whole().await?))
     }
+}
+
+/// Tells the client which of its settings did not reach the model as they were.
+fn noting(mut headers: HeaderMap, adjusted: &[&str]) -> HeaderMap {
+    if !adjusted.is_empty()
+        && let Ok(names) = HeaderValue::try_from(adjusted.join(", "))
+    {
+        headers.insert(ADJUSTED, names);
+    }
+    headers
 }
 
 fn wants_fresh(headers: &HeaderMap) -> bool {

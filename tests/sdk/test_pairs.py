@@ -116,15 +116,12 @@ def test_a_conversation_moves_to_another_model_in_the_middle_of_a_tool_round(
 def test_tool_choice_reaches_the_provider(
     start: Start, vendor: str, providers: Providers, choice: str
 ):
-    talk = start(tools=TOOLS, tool_choice=choice)
-    talk.ask("Hi")
+    start(tools=TOOLS, tool_choice=choice).ask("Hi")
     seen = providers.last
     if choice == "none" and vendor in ("bedrock", "ollama"):
         assert seen.tools == {}
     elif vendor != "ollama":
         assert seen.tool_choice == choice
-    elif isinstance(talk, Chat):
-        assert seen.body["tool_choice"]
     else:
         assert "must answer with a tool call" in seen.system[0]
         assert list(seen.tools) == (["weather"] if choice == "weather" else list(TOOLS))

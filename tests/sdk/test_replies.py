@@ -1,7 +1,5 @@
 """Replies that gateways have got wrong on the way back to a client."""
 
-import json
-
 import anthropic
 import pytest
 
@@ -9,9 +7,9 @@ from .clients import FORMATS, TOOLS, Chat, Conversation, Messages, Sdks
 from .scripted import KEY, Providers, as_json
 from .scripted.converse import frame
 from .scripted.rules import sign
-from .scripted.script import Call, Json, Raw, Redacted, Reply, Result, Text, Thinking, Usage
+from .scripted.script import Call, Json, Raw, Redacted, Reply, Text, Thinking, Usage
 from .scripted.shapes import named, sse
-from .wire import BEDROCK, CHAT, CLAUDE, GEMINI, HI, MESSAGES, RESPONSES, post
+from .wire import BEDROCK, CHAT, CLAUDE, GEMINI, MESSAGES, RESPONSES, post
 
 DONE = sse("[DONE]")
 COUNTS = {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7}
@@ -241,40 +239,3 @@ def test_a_key_that_the_provider_quotes_does_not_reach_the_client(
     providers.say(as_json({"error": {"message": f"Bad request from {KEY}"}}, 400))
     with pytest.raises(Exception, match=r"Bad request from \*\*\*\*"):
         format(sdks, "gpt-4o").ask("Hi")
-
-
-@streamed_or_not
-def test_codexs_custom_and_namespaced_tools_make_the_round_trip(
-    sdks: Sdks, providers: Providers, stream: bool
-):
-    patch = '*** Begin Patch\n+"x"\n*** End Patch'
-    grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "*** Begin Patch"'}
-    clock = {"type": "function", "name": "clock", "parameters": TOOLS["clock"]}
-    tools = [
-        {"type": "custom", "name": "apply_patch", "format": grammar},
-        {"type": "namespace", "name": "mcp__time", "description": "", "tools": [clock]},
-        {"type": "web_search"},
-    ]
-    calls = [Call("a", "apply_patch", {"input": patch}), Call("b", "mcp__time__clock", {})]
-    providers.say(Reply([*calls]))
-
-    response = post(sdks, RESPONSES, "gpt-4o", tools=tools, stream=stream)
-    assert list(providers.last.tools) == ["apply_patch", "mcp__time__clock"]
-    assert "Begin Patch" in json.dumps(providers.last.tools)
-    done = [
-        event["item"] for event in response.events if event["type"] == "response.output_item.done"
-    ]
-    custom, namespaced = done if stream else response.json["output"]
-    assert (custom["type"], custom["name"], custom["input"]) == (
-        "custom_tool_call",
-        "apply_patch",
-        patch,
-    )
-    assert (namespaced["namespace"], namespaced["name"]) == ("mcp__time", "clock")
-
-    outputs = [
-        {"type": f"{item['type']}_output", "call_id": item["call_id"], "output": "done"}
-        for item in (custom, namespaced)
-    ]
-    post(sdks, RESPONSES, "gpt-4o", tools=tools, input=[*HI, custom, namespaced, *outputs])
-    assert providers.last.blocks(Call, Result) == [*calls, Result("a", "done"), Result("b", "done")]

@@ -22,6 +22,7 @@ from .wire import (
 )
 
 CLOCK = [function("clock")]
+PROFILE = "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/a1b2"
 MARK = {"cache_control": {"type": "ephemeral"}}
 translated = pytest.mark.parametrize("model", [CLAUDE, GEMINI, BEDROCK, "gpt-5.2"])
 
@@ -293,27 +294,38 @@ def test_settings_are_fitted_to_the_model(
     assert {key: providers.last.body.get(key) for key in expected} == expected
 
 
+STRICT = [{"type": "function", "function": {"name": "clock", "strict": True}}]
+SEARCHING = [{"type": "function", "name": "clock"}, {"type": "web_search"}]
+
+
 @pytest.mark.parametrize(
-    "model", ["fast", "gpt-4o", "llama3.2", "gemini-2.5-flash", BEDROCK, "gpt-5.2"]
+    ("path", "model", "asked", "named"),
+    [
+        (CHAT, CLAUDE, {"temperature": 0.5, "frequency_penalty": 0, "max_tokens": 9}, None),
+        (CHAT, CLAUDE, {"temperature": 1.7, "top_p": 0.5, "seed": 1}, "temperature, top_p, seed"),
+        (CHAT, CLAUDE, {"presence_penalty": 1, "min_p": 0.1}, "min_p, presence_penalty"),
+        (CHAT, GEMINI, {"top_k": 5, "seed": 1, "presence_penalty": 1}, None),
+        (CHAT, BEDROCK, {"tools": STRICT, "max_tokens": 99_999}, "max_tokens, strict"),
+        (CHAT, CLAUDE, {"reasoning_effort": "high", "max_tokens": 500}, "reasoning"),
+        (CHAT, "claude-fable-5", {"reasoning_effort": "none"}, "reasoning"),
+        (CHAT, "gpt-5-mini", {"temperature": 0}, "temperature"),
+        (CHAT, "gpt-4o", {"temperature": 0}, None),
+        (MESSAGES, "gpt-4o", {"top_k": 5, "stream": True}, "top_k"),
+        (RESPONSES, CLAUDE, {"tools": SEARCHING}, "web_search"),
+    ],
 )
-def test_what_claude_code_sends_to_an_unknown_model_is_accepted(
+def test_a_header_names_the_settings_that_were_dropped_or_changed(
+    sdks: Sdks, providers: Providers, path: str, model: str, asked: Json, named: str | None
+):
+    assert post(sdks, path, model, **asked).headers["x-crabtalk-adjusted"] == named
+
+
+@pytest.mark.parametrize("model", [GEMINI, BEDROCK])
+def test_one_call_at_a_time_is_an_instruction_where_the_api_has_no_setting_for_it(
     sdks: Sdks, providers: Providers, model: str
 ):
-    extras = {} if model == "fast" else {"context_management": {"edits": []}}
-    tools = [
-        {"name": "clock", "input_schema": TOOLS["clock"]}
-        | ({} if model == "fast" else {"defer_loading": True})
-    ]
-    post(
-        sdks,
-        MESSAGES,
-        model,
-        thinking={"type": "adaptive"},
-        output_config={"effort": "high"},
-        tools=tools,
-        **extras,
-    )
-    assert providers.last.thinks == (model not in ("gpt-4o", "llama3.2"))
+    post(sdks, CHAT, model, tools=CLOCK, parallel_tool_calls=False)
+    assert providers.last.system == ["Make at most one tool call in each reply."]
 
 
 def test_signatures_cross_neither_to_a_fallback_model_nor_from_it(sdks: Sdks, providers: Providers):
@@ -344,10 +356,17 @@ def test_bedrock_is_told_of_past_tools_in_words_when_none_may_be_called(
 def test_a_bedrock_arn_is_escaped_once_in_the_url_and_twice_in_the_signature(
     sdks: Sdks, providers: Providers
 ):
-    post(sdks, CHAT, "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/a1b2")
+    post(sdks, CHAT, PROFILE)
     assert providers.last.path.endswith(
         "123456789012%3Aapplication-inference-profile%2Fa1b2/converse"
     )
+
+
+def test_tokens_are_estimated_for_a_model_that_bedrock_does_not_count(
+    sdks: Sdks, providers: Providers
+):
+    assert post(sdks, f"{MESSAGES}/count_tokens", PROFILE, messages=HI).json == {"input_tokens": 5}
+    assert providers.last.path.endswith("/count-tokens")
 
 
 def test_bedrock_takes_a_bearer_key_in_place_of_a_signature(sdks: Sdks, providers: Providers):
@@ -396,6 +415,15 @@ PICTURE = {"type": "image", "source": {"type": "url", "url": "https://example.co
             "web_search_20250305",
         ),
         (MESSAGES, "gpt-4o", {"stop_sequences": list("abcde")}, "stop sequences"),
+        (MESSAGES, GEMINI, {"messages": [{"role": "user"}]}, "`content`"),
+        (MESSAGES, GEMINI, {"compaction": {"type": "summarize"}}, "`compaction`"),
+        (
+            MESSAGES,
+            GEMINI,
+            {"thread": {"type": "continue", "previous_message_id": "m"}},
+            "`thread`",
+        ),
+        (RESPONSES, CLAUDE, {"tools": [{"type": "web_search_preview"}]}, "`web_search`"),
         (RESPONSES, CLAUDE, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
         (RESPONSES, CLAUDE, {"tools": [{"type": "file_search"}]}, "`file_search`"),
         (RESPONSES, CLAUDE, {"input": [{"type": "item_reference", "id": "x"}]}, "`item_reference`"),

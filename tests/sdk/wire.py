@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPMessage
 
 from .clients import Sdks
 from .scripted.script import Json
@@ -16,6 +16,7 @@ CLAUDE, GEMINI, BEDROCK = "claude-sonnet-4-5", "gemini-3-pro", "anthropic.claude
 class Response:
     status: int
     body: bytes
+    headers: HTTPMessage
 
     @property
     def json(self) -> Json:
@@ -39,7 +40,7 @@ def send(sdks: Sdks, path: str, body: bytes, headers: dict[str, str] | None = No
             "POST", path, body, {"content-type": "application/json", **(headers or {})}
         )
         response = connection.getresponse()
-        return Response(response.status, response.read())
+        return Response(response.status, response.read(), response.headers)
     finally:
         connection.close()
 

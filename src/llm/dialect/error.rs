@@ -78,6 +78,13 @@ pub(super) fn untranslatable(what: impl std::fmt::Display) -> Fault {
     Fault::invalid(format!("{what} cannot be translated for this model's provider"))
 }
 
+/// `key` refers to something that the client's own vendor would have stored.
+pub(super) fn stateful(key: &str, history: &str) -> Fault {
+    let mut fault = untranslatable(format!("`{key}`"));
+    fault.message += &format!(", which stores nothing; send the whole conversation in `{history}`");
+    fault
+}
+
 fn read(status: Option<u16>, name: &str, body: &[u8]) -> Fault {
     let root = serde_json::from_slice(body).unwrap_or(Value::Null);
     let error = ["/error", "/0/error", "/response/error", "/choices/0/error", "/errors/0"]

@@ -11,6 +11,8 @@ use crate::chat::{Block, Content, Fault, Message, Role, ToolCall, ToolResult};
 use crate::config::provider::ReasoningField;
 
 const NO_TEXT: &str = "(no text)";
+/// Opens the line that Claude Code addresses to Anthropic. Bedrock refuses a prompt that holds it.
+const ATTRIBUTION: &str = "x-anthropic-billing-header:";
 
 pub struct History {
     pub system: Vec<Block>,
@@ -158,6 +160,14 @@ fn admit(
         let signature = block.signature.clone().filter(|signature| own && !signature.is_empty());
         let content = match &block.content {
             Content::Text(text) if text.trim().is_empty() => None,
+            Content::Text(text)
+                if message.role == Role::System
+                    && target.dialect != Dialect::Messages
+                    && text.starts_with(ATTRIBUTION)
+                    && text.lines().nth(1).is_none() =>
+            {
+                None
+            }
             Content::Thinking(_) if !(reads_unsigned || (signs && signature.is_some())) => None,
             Content::RedactedThinking(_) if !(redacts && own) => None,
             Content::Opaque(opaque)

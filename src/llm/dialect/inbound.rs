@@ -14,7 +14,8 @@ use super::{
     Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, forward, gemini, json,
     openai, responses,
 };
-use crate::chat::{Fault, Message, Request};
+use crate::chat::{Fault, Message, Request, ToolChoice};
+use crate::config::provider::SamplingRule;
 
 pub struct Inbound {
     format: Format,
@@ -30,6 +31,8 @@ pub struct Inbound {
 pub struct Prepared {
     pub body: Bytes,
     pub relay: Relay,
+    /// The client's settings that the body leaves out or changes.
+    pub adjusted: Vec<&'static str>,
 }
 
 impl Inbound {
@@ -98,13 +101,24 @@ impl Inbound {
         if self.forwards_to(target) {
             let (body, hide_usage) = forward::splice(self, target)?;
             let relay = Relay::forwarding(Tap::new(self.format, &body, hide_usage));
-            return Ok(Prepared { body, relay });
+            let is_fixed = target.rules.sampling == SamplingRule::Fixed;
+            let removed = |key: &&str| is_fixed && self.body.raw(key).is_some();
+            let adjusted = ["temperature", "top_p", "top_k"].into_iter().filter(removed).collect();
+            return Ok(Prepared { body, relay, adjusted });
         }
-        let (body, decoder) = self.plan(target)?.encode(self.stream);
+        let plan = self.plan(target)?;
+        let mut adjusted = plan.adjusted();
+        adjusted.extend(self.dropped_tool());
+        let (body, decoder) = plan.encode(self.stream);
         // Claude's signatures are at home in Messages, whichever host they come from.
         let labelled = self.format != Format::Chat && !self.shares_signatures(target);
         let encoder = self.encoder_with(&target.model, labelled)?;
-        Ok(Prepared { body, relay: Relay::translating(decoder, encoder) })
+        Ok(Prepared { body, relay: Relay::translating(decoder, encoder), adjusted })
+    }
+
+    /// The tool that translation leaves out, if the request offers it.
+    pub fn dropped_tool(&self) -> Option<&'static str> {
+        self.decoded().ok().and_then(|(_, toolset)| toolset.dropped())
     }
 
     /// The body for the provider's token counter, if it has one.
@@ -142,16 +156,34 @@ impl Inbound {
     fn forwards_to(&self, target: &Target) -> bool {
         // A stand-in's signatures must be labelled, or they would reach the usual model next turn.
         let needs_translating = || match self.format {
-            Format::Chat => self.has_media_in_results(),
-            Format::Messages => target.substitute && self.body.uses("thinking"),
+            Format::Chat => {
+                self.has_media_in_results() || (!target.rules.tool_choice && self.forces_a_tool())
+            }
+            Format::Messages => {
+                (target.substitute && self.body.uses("thinking"))
+                    || (!target.rules.system_turns && self.changes_tools())
+            }
             Format::Responses => {
-                target.substitute
-                    && self.body.uses("include")
-                    && self.decoded().is_ok_and(|(_, toolset)| !toolset.dropped_any())
+                target.substitute && self.body.uses("include") && self.dropped_tool().is_none()
             }
         };
         target.dialect == self.format.dialect()
             && !(needs_translating() && self.plan(target).is_ok())
+    }
+
+    fn forces_a_tool(&self) -> bool {
+        self.body.raw("tool_choice").is_some_and(|choice| choice != b"\"auto\"")
+            && self.request().is_ok_and(|request| {
+                matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
+            })
+    }
+
+    /// Whether a system turn adds or withdraws a tool, which the system prompt has no way to say.
+    fn changes_tools(&self) -> bool {
+        static TOOL: LazyLock<Key> = LazyLock::new(|| Key::new("tool"));
+        static KIND: LazyLock<Key> = LazyLock::new(|| Key::new("type"));
+        let is_change = |kind: &[u8]| matches!(kind, b"tool_addition" | b"tool_removal");
+        TOOL.is_set(self.body()) && KIND.strings(self.body()).any(is_change)
     }
 
     /// Clients put images in tool messages, though Chat allows only text there.
@@ -171,7 +203,7 @@ impl Inbound {
         !target.substitute
             && match self.format {
                 Format::Chat => true,
-                Format::Messages => target.dialect == Dialect::Converse,
+                Format::Messages => matches!(target.dialect, Dialect::Messages | Dialect::Converse),
                 Format::Responses => false,
             }
     }

@@ -77,6 +77,46 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    /// The settings that the provider is not given as they were asked for.
+    pub fn adjusted(&self) -> Vec<&'static str> {
+        let (asked, sent) = (&self.request.sampling, &self.sampling);
+        let differs = |asked: Option<f64>, sent: Option<f64>| {
+            asked.unwrap_or_default() != sent.unwrap_or_default()
+        };
+        let strict = self.tools.iter().any(|offered| offered.tool.strict);
+        let changes = [
+            ("temperature", asked.temperature != sent.temperature),
+            ("top_p", asked.top_p != sent.top_p),
+            ("top_k", asked.top_k != sent.top_k),
+            ("min_p", differs(asked.min_p, sent.min_p)),
+            ("frequency_penalty", differs(asked.frequency_penalty, sent.frequency_penalty)),
+            ("presence_penalty", differs(asked.presence_penalty, sent.presence_penalty)),
+            ("seed", asked.seed != sent.seed),
+            ("max_tokens", self.request.max_tokens.is_some_and(|cap| Some(cap) != self.max_tokens)),
+            ("reasoning", self.overrules_reasoning()),
+            ("strict", strict && self.lacks_tool_options()),
+        ];
+        changes.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
+    }
+
+    /// Whether the model does without reasoning that was asked for, or reasons though told not to.
+    fn overrules_reasoning(&self) -> bool {
+        match self.request.reasoning {
+            None => false,
+            Some(Reasoning::Off) => self.target.rules.always_thinks,
+            Some(_) => !self.thinks(),
+        }
+    }
+
+    fn thinks(&self) -> bool {
+        self.reasoning.is_some_and(|reasoning| reasoning != Reasoning::Off)
+    }
+
+    /// Whether the API has no word for strict tools, nor for one call at a time.
+    fn lacks_tool_options(&self) -> bool {
+        matches!(self.target.dialect, Dialect::Gemini | Dialect::Converse)
+    }
+
     pub fn encode(self, stream: bool) -> (Bytes, Decoder) {
         let body = json::document(|root| match self.target.dialect {
             Dialect::Chat => openai::encode_request(root, &self, stream),
@@ -141,6 +181,10 @@ impl<'a> Plan<'a> {
         }
         if !has_choice || self.tools.is_empty() {
             self.tool_choice = ToolChoice::Auto;
+        }
+        let serial = self.request.parallel_tool_calls == Some(false);
+        if serial && !self.tools.is_empty() && self.lacks_tool_options() {
+            self.instruct("Make at most one tool call in each reply.");
         }
         if self.tools.is_empty() && dialect == Dialect::Converse {
             self.history.retell_tools();
@@ -208,8 +252,8 @@ impl<'a> Plan<'a> {
     }
 
     fn fit_sampling(&mut self) {
-        let rules = &self.target.rules;
-        let thinks = self.reasoning.is_some_and(|reasoning| reasoning != Reasoning::Off);
+        let Target { dialect, rules, .. } = self.target;
+        let thinks = self.thinks();
         let hottest = if self.is_claude_api() { 1.0 } else { 2.0 };
         let sampling = &mut self.sampling;
         if rules.sampling == SamplingRule::Fixed
@@ -220,6 +264,19 @@ impl<'a> Plan<'a> {
         sampling.temperature = sampling.temperature.map(|temperature| temperature.min(hottest));
         if rules.temperature_excludes_top_p && sampling.temperature.is_some() {
             sampling.top_p = None;
+        }
+        let (has_top_k, has_min_p, has_penalties_and_seed) = match dialect {
+            Dialect::Chat => (rules.extra_sampling, rules.extra_sampling, true),
+            Dialect::Messages => (true, false, false),
+            Dialect::Responses => (false, false, false),
+            Dialect::Gemini => (true, false, true),
+            Dialect::Converse => (rules.extra_sampling, false, false),
+        };
+        sampling.top_k.take_if(|_| !has_top_k);
+        sampling.min_p.take_if(|_| !has_min_p);
+        if !has_penalties_and_seed {
+            (sampling.frequency_penalty, sampling.presence_penalty, sampling.seed) =
+                (None, None, None);
         }
     }
 

@@ -24,7 +24,11 @@ pub fn pass_on(
             name if kind == ProviderKind::Anthropic => {
                 name.starts_with("anthropic-") || name == "x-claude-code-session-id"
             }
-            name => name == "openai-beta" || name.starts_with("x-codex-"),
+            name => {
+                name == "openai-beta"
+                    || name.starts_with("x-codex-")
+                    || name.starts_with("x-openai-")
+            }
         };
         if passes {
             out.append(name, value.clone());

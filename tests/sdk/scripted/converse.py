@@ -56,6 +56,10 @@ def read(seen: Seen, key: str) -> None:
     route = re.fullmatch(r"/\w+/model/([^/:]+)/(converse|converse-stream|count-tokens)", seen.path)
     assert route, f"The provided model identifier is invalid: {seen.path}"
     seen.model, seen.stream, body = unquote(route[1]), "stream" in route[2], seen.body
+    need(
+        not (route[2] == "count-tokens" and "inference-profile" in seen.model),
+        "this model's tokens cannot be counted",
+    )
     validate_parameters(
         body | {"modelId": seen.model},
         input_shape("CountTokens" if "input" in body else "Converse"),
@@ -67,6 +71,7 @@ def read(seen: Seen, key: str) -> None:
         "this model does not allow prompt caching",
     )
     seen.system = [block["text"] for block in body.get("system", []) if "text" in block]
+    need("x-anthropic-billing-header" not in str(seen.system), "that is a reserved keyword")
     for index, message in enumerate(body["messages"]):
         need(
             message["role"] == ("user", "assistant")[index % 2],

@@ -57,4 +57,5 @@ def verify(seen: Seen, signature: str, text: str = "") -> None:
 def offer(seen: Seen, name: str, schema: Json) -> None:
     need_match(PLAIN_NAME, name, "a tool's name")
     need(schema["type"] == "object", "a tool's schema must be of type object")
+    need(name not in seen.tools, "tool names must be unique")
     seen.tools[name] = schema

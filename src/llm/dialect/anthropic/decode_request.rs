@@ -1,5 +1,7 @@
 //! A Messages client's request as a neutral one.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -8,13 +10,13 @@ use crate::chat::{
     Block, CacheMark, Content, Fault, Media, MediaSource, Message, OutputFormat, Reasoning,
     Request, Role, Sampling, Tool, ToolCall, ToolChoice, ToolResult,
 };
-use crate::llm::dialect::error::untranslatable;
+use crate::llm::dialect::error::{stateful, untranslatable};
 use crate::llm::dialect::json::{self, TextOr};
 use crate::llm::dialect::plan::parse_effort;
 use crate::llm::dialect::{JsonBody, media, schema, seal};
 
 /// Parameters that ask for work on Anthropic's side.
-const UNTRANSLATABLE: &[&str] = &["container", "mcp_servers"];
+const UNTRANSLATABLE: &[&str] = &["container", "mcp_servers", "compaction"];
 
 #[derive(Deserialize)]
 struct Body {
@@ -32,12 +34,20 @@ struct Body {
     /// The beta's name for `output_config.format`.
     output_format: Option<Schema>,
     cache_control: Option<CacheControl>,
+    thread: Option<Thread>,
+}
+
+#[derive(Deserialize)]
+struct Thread {
+    previous_message_id: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Turn {
     role: String,
-    content: TextOr<Part>,
+    /// A system turn may hold only settings.
+    content: Option<TextOr<Part>>,
+    clear_at: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +69,16 @@ struct Part {
     source: Option<Value>,
     title: Option<String>,
     context: Option<String>,
+    tool: Option<Box<ChangedTool>>,
     cache_control: Option<CacheControl>,
+}
+
+/// The subject of a `tool_addition` or a `tool_removal`.
+#[derive(Deserialize)]
+struct ChangedTool {
+    #[serde(default)]
+    name: String,
+    definition: Option<ToolSpec>,
 }
 
 #[derive(Deserialize)]
@@ -121,17 +140,28 @@ pub fn decode_request(raw: &JsonBody) -> Result<Request, Fault> {
     if let Some(key) = UNTRANSLATABLE.iter().find(|key| raw.uses(key)) {
         return Err(untranslatable(format!("`{key}`")));
     }
-    let body: Body = json::read_request(raw.bytes())?;
+    let mut body: Body = json::read_request(raw.bytes())?;
+    if body.thread.is_some_and(|thread| thread.previous_message_id.is_some()) {
+        return Err(stateful("thread", "messages"));
+    }
+    let tools = current_tools(body.tools.unwrap_or_default(), &mut body.messages);
+    let last_prompt = body.messages.iter().rposition(|turn| turn.role == "user");
     let mut messages = vec![Message::new(Role::System, blocks(body.system)?)];
     messages.retain(|system| !system.blocks.is_empty());
-    for turn in body.messages {
+    for (at, turn) in body.messages.into_iter().enumerate() {
+        if turn.clear_at.as_deref() == Some("next_user_message") && Some(at) < last_prompt {
+            continue;
+        }
         let role = match turn.role.as_str() {
             "user" => Role::User,
             "assistant" => Role::Assistant,
             "system" => Role::System,
             role => return Err(Fault::invalid(format!("a message has the unknown role `{role}`"))),
         };
-        let mut message = Message::new(role, blocks(turn.content)?);
+        if role == Role::User && turn.content.is_none() {
+            return Err(Fault::invalid("a user message needs `content`"));
+        }
+        let mut message = Message::new(role, blocks(turn.content.unwrap_or_default())?);
         seal::restore(&mut message);
         messages.push(message);
     }
@@ -146,7 +176,7 @@ pub fn decode_request(raw: &JsonBody) -> Result<Request, Fault> {
     let serial = body.tool_choice.as_ref().and_then(|choice| choice.disable_parallel_tool_use);
     Ok(Request {
         messages,
-        tools: body.tools.into_iter().flatten().map(tool).collect::<Result<_, _>>()?,
+        tools: tools.into_iter().map(tool).collect::<Result<_, _>>()?,
         tool_choice: body.tool_choice.map(tool_choice).transpose()?.unwrap_or_default(),
         parallel_tool_calls: serial.map(|serial| !serial),
         sampling: Sampling {
@@ -166,6 +196,29 @@ pub fn decode_request(raw: &JsonBody) -> Result<Request, Fault> {
         }),
         ..Request::default()
     })
+}
+
+/// Takes the changes of tools out of `turns`, and returns the tools that are on offer after them.
+fn current_tools(mut tools: Vec<ToolSpec>, turns: &mut [Turn]) -> Vec<ToolSpec> {
+    let mut withdrawn = HashSet::new();
+    for turn in turns {
+        let Some(TextOr::List(parts)) = &mut turn.content else { continue };
+        let is_change = |part: &mut Part| matches!(&*part.kind, "tool_addition" | "tool_removal");
+        for Part { kind, tool, .. } in parts.extract_if(.., is_change) {
+            let Some(ChangedTool { name, definition }) = tool.map(|tool| *tool) else { continue };
+            if kind == "tool_removal" {
+                withdrawn.insert(name);
+            } else {
+                withdrawn.remove(definition.as_ref().map_or(&name, |spec| &spec.name));
+                tools.extend(definition);
+            }
+        }
+    }
+    // The last definition of a name counts.
+    tools.reverse();
+    tools.retain(|spec| withdrawn.insert(spec.name.clone()));
+    tools.reverse();
+    tools
 }
 
 fn blocks(content: TextOr<Part>) -> Result<Vec<Block>, Fault> {

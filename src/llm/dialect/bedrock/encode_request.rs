@@ -19,7 +19,7 @@ pub fn encode_request(root: &mut Object, plan: &Plan) {
         .maybe("temperature", plan.sampling.temperature)
         .maybe("topP", plan.sampling.top_p)
         .maybe("stopSequences", Some(stops).filter(|stops| !stops.is_empty()));
-    let top_k = plan.sampling.top_k.filter(|_| plan.target.rules.extra_sampling);
+    let top_k = plan.sampling.top_k;
     if plan.reasoning.is_some() || top_k.is_some() {
         let mut extra = root.object("additionalModelRequestFields");
         if let Some(effort) = write_thinking(extra.maybe("top_k", top_k), plan) {

@@ -1,5 +1,7 @@
 //! A chat client's request as a neutral one.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -323,7 +325,8 @@ pub fn parse_tool_choice(
     let Some(choice) = choice else { return Ok(ToolChoice::Auto) };
     let limited = choice.get("allowed_tools").unwrap_or(&choice);
     if let Some(allowed) = limited.get("tools").and_then(Value::as_array) {
-        tools.retain(|tool| allowed.iter().any(|entry| name(entry) == Some(&tool.name)));
+        let allowed: HashSet<_> = allowed.iter().filter_map(name).collect();
+        tools.retain(|tool| allowed.contains(tool.name.as_str()));
     }
     match (limited.get("mode").unwrap_or(&choice).as_str(), name(&choice)) {
         (Some("auto"), _) => Ok(ToolChoice::Auto),

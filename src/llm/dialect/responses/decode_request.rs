@@ -3,12 +3,12 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::toolset::{self, ToolSpec, Toolset};
+use super::toolset::{self, TOOL_SEARCH, ToolSpec, Toolset};
 use crate::chat::{
     Block, CacheMark, Content, Fault, Message, Request, Role, Sampling, ToolCall, ToolResult,
 };
 use crate::llm::dialect::anthropic::CacheControl;
-use crate::llm::dialect::error::untranslatable;
+use crate::llm::dialect::error::{stateful, untranslatable};
 use crate::llm::dialect::json::{self, TextOr};
 use crate::llm::dialect::openai::{Breakpoint, OutputSpec, parse_tool_choice};
 use crate::llm::dialect::plan::parse_effort;
@@ -17,6 +17,8 @@ use crate::llm::dialect::{JsonBody, media, seal};
 /// Parameters that refer to what OpenAI has stored.
 const STATEFUL: &[&str] = &["previous_response_id", "conversation", "prompt", "background"];
 const UNTRANSLATABLE: &[&str] = &["top_logprobs", "moderation"];
+/// How OpenAI's encrypted text begins.
+const CIPHERTEXT: &str = "gAAAAA";
 
 #[derive(Deserialize)]
 struct Body {
@@ -55,7 +57,8 @@ struct Item {
     call_id: Option<String>,
     name: Option<String>,
     namespace: Option<String>,
-    arguments: Option<String>,
+    arguments: Option<Value>,
+    execution: Option<String>,
     input: Option<String>,
     #[serde(default)]
     output: TextOr<Part>,
@@ -68,6 +71,7 @@ struct Part {
     kind: String,
     text: Option<String>,
     refusal: Option<String>,
+    encrypted_content: Option<String>,
     image_url: Option<String>,
     file_data: Option<String>,
     file_url: Option<String>,
@@ -78,9 +82,7 @@ struct Part {
 
 pub fn decode_request(raw: &JsonBody) -> Result<(Request, Toolset), Fault> {
     if let Some(key) = STATEFUL.iter().find(|key| raw.uses(key)) {
-        let mut fault = untranslatable(format!("`{key}`"));
-        fault.message.push_str(", which stores nothing; send the whole conversation in `input`");
-        return Err(fault);
+        return Err(stateful(key, "input"));
     }
     if let Some(key) = UNTRANSLATABLE.iter().find(|key| raw.uses(key)) {
         return Err(untranslatable(format!("`{key}`")));
@@ -92,9 +94,11 @@ pub fn decode_request(raw: &JsonBody) -> Result<(Request, Toolset), Fault> {
         TextOr::Text(text) => messages.push(Message::user(text)),
         TextOr::List(items) => {
             for mut item in items {
-                specs.extend(item.tools.take().into_iter().flatten());
+                let tools = item.tools.take().unwrap_or_default();
+                let next = message(item, &tools)?;
+                specs.extend(tools);
                 // One reply is many items, and its signatures must stay with its calls.
-                match (message(item)?, messages.last_mut()) {
+                match (next, messages.last_mut()) {
                     (Some(next), Some(last))
                         if next.role == Role::Assistant && last.role == next.role =>
                     {
@@ -106,8 +110,7 @@ pub fn decode_request(raw: &JsonBody) -> Result<(Request, Toolset), Fault> {
         }
     }
     messages.iter_mut().for_each(seal::restore);
-    let (mut toolset, mut tools) = (Toolset::default(), Vec::new());
-    specs.into_iter().try_for_each(|spec| toolset.add(spec, None, &mut tools))?;
+    let (toolset, mut tools) = Toolset::new(specs)?;
     let effort = body.reasoning.and_then(|reasoning| reasoning.effort);
     let output = body.text.and_then(|text| text.format).map(OutputSpec::decode);
     let request = Request {
@@ -127,13 +130,15 @@ pub fn decode_request(raw: &JsonBody) -> Result<(Request, Toolset), Fault> {
     Ok((request, toolset))
 }
 
-fn message(item: Item) -> Result<Option<Message>, Fault> {
+/// `tools` are those that the item brings.
+fn message(item: Item, tools: &[ToolSpec]) -> Result<Option<Message>, Fault> {
     let kind = item.kind.as_deref().unwrap_or("message");
     let need = |field: &str, value: Option<String>| {
         value.ok_or_else(|| {
             Fault::invalid(format!("an input item of type `{kind}` needs `{field}`"))
         })
     };
+    let by_client = item.execution.as_deref() == Some("client");
     let (role, content) = match kind {
         "message" => {
             let role = match need("role", item.role)?.as_str() {
@@ -146,6 +151,8 @@ fn message(item: Item) -> Result<Option<Message>, Fault> {
             };
             return Ok(Some(Message::new(role, blocks(item.content)?)));
         }
+        // What one of Codex's agents tells another.
+        "agent_message" => return Ok(Some(Message::new(Role::User, blocks(item.content)?))),
         "reasoning" => {
             let parts = Some(blocks(item.summary)?).filter(|summary| !summary.is_empty());
             let parts = parts.map_or_else(|| blocks(item.content), Ok)?;
@@ -158,12 +165,10 @@ fn message(item: Item) -> Result<Option<Message>, Fault> {
             let call = ToolCall {
                 id: need("call_id", item.call_id)?,
                 name: toolset::flat_name(item.namespace.as_deref(), &need("name", item.name)?),
-                arguments: item
-                    .input
-                    .as_deref()
-                    .map(toolset::wrap_input)
-                    .or(item.arguments)
-                    .unwrap_or_default(),
+                arguments: match item.input {
+                    Some(input) => toolset::wrap_input(&input),
+                    None => json::argument_text(item.arguments),
+                },
             };
             (Role::Assistant, Content::ToolCall(call))
         }
@@ -172,8 +177,23 @@ fn message(item: Item) -> Result<Option<Message>, Fault> {
             let result = ToolResult { call_id, content: blocks(item.output)?, is_error: false };
             (Role::User, Content::ToolResult(result))
         }
-        // The first holds none of what was found, and the second only tools.
-        "web_search_call" | "additional_tools" => return Ok(None),
+        "tool_search_call" if by_client => {
+            let (id, arguments) =
+                (need("call_id", item.call_id)?, json::argument_text(item.arguments));
+            (
+                Role::Assistant,
+                Content::ToolCall(ToolCall { id, name: TOOL_SEARCH.into(), arguments }),
+            )
+        }
+        "tool_search_output" if by_client => {
+            let call_id = need("call_id", item.call_id)?;
+            let content = vec![Block::text(toolset::search_result(tools))];
+            (Role::User, Content::ToolResult(ToolResult { call_id, content, is_error: false }))
+        }
+        // These hold at most tools: a web search keeps none of what it found.
+        "web_search_call" | "tool_search_call" | "tool_search_output" | "additional_tools" => {
+            return Ok(None);
+        }
         _ => return Err(untranslatable(format!("an input item of type `{kind}`"))),
     };
     Ok(Some(Message::new(role, vec![content.into()])))
@@ -188,7 +208,9 @@ fn blocks(content: TextOr<Part>) -> Result<Vec<Block>, Fault> {
 
 fn block(part: Part) -> Result<Block, Fault> {
     let stored = || untranslatable("a file given by `file_id`");
-    let content = match (part.kind.as_str(), part.text.or(part.refusal)) {
+    // Codex files a message between agents as encrypted whoever wrote it, but only OpenAI encrypts.
+    let readable = part.encrypted_content.filter(|text| !text.starts_with(CIPHERTEXT));
+    let content = match (part.kind.as_str(), part.text.or(part.refusal).or(readable)) {
         ("input_image", _) => {
             Content::Media(media::from_url(part.image_url.ok_or_else(stored)?, None, "image/jpeg"))
         }

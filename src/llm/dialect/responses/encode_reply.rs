@@ -1,9 +1,10 @@
 //! A neutral reply for a Responses client. Each block is one output item.
 
 use bytes::Bytes;
+use serde_json::{Map, Value};
 
 use super::mint_item;
-use super::toolset::{Declared, Toolset, unwrap_input};
+use super::toolset::{Declared, Style, Toolset, unwrap_input};
 use crate::chat::{Block, Content, Fault, FaultKind, Reply, StopReason, Usage};
 use crate::llm::dialect::encoder::{Writer, unix_time};
 use crate::llm::dialect::json::Object;
@@ -80,11 +81,12 @@ impl ReplyWriter {
             }
             Content::ToolCall(call) => {
                 let tool = self.toolset.declared(&call.name);
-                (
-                    if tool.custom { "ctc" } else { "fc" },
-                    Kind::Call { call_id: call.id, tool },
-                    call.arguments,
-                )
+                let prefix = match tool.style {
+                    Style::Function => "fc",
+                    Style::Custom => "ctc",
+                    Style::Search => "tsc",
+                };
+                (prefix, Kind::Call { call_id: call.id, tool }, call.arguments)
             }
             Content::Text(text) => ("msg", Kind::Message, text),
             _ => ("msg", Kind::Message, String::new()),
@@ -157,8 +159,8 @@ impl Writer for ReplyWriter {
                 }
                 self.write_inner(&item, "response.reasoning_summary_text.delta", out, delta);
             }
-            // Free text can be taken out of its JSON only once that is whole.
-            Kind::Call { tool, .. } if tool.custom => {}
+            // Free text, or a search, can be taken out of its JSON only once that is whole.
+            Kind::Call { tool, .. } if tool.style != Style::Function => {}
             Kind::Call { .. } => {
                 self.write_inner(&item, "response.function_call_arguments.delta", out, delta)
             }
@@ -185,7 +187,8 @@ impl Writer for ReplyWriter {
                 self.write_inner(&item, "response.reasoning_summary_text.done", out, text);
                 self.write_part(&item, "response.reasoning_summary_part.done", out);
             }
-            Kind::Call { tool, .. } if tool.custom => {
+            Kind::Call { tool, .. } if tool.style == Style::Search => {}
+            Kind::Call { tool, .. } if tool.style == Style::Custom => {
                 let input = unwrap_input(&item.text);
                 self.write_inner(&item, "response.custom_tool_call_input.delta", out, |e| {
                     _ = e.put("delta", &input)
@@ -294,13 +297,7 @@ impl Item {
                 "summary"
             }
             Kind::Call { call_id, tool } => {
-                if tool.custom {
-                    item.put("type", "custom_tool_call").put("input", unwrap_input(&self.text));
-                } else {
-                    item.put("type", "function_call").put("arguments", &self.text);
-                }
-                item.put("status", status).put("call_id", call_id).put("name", &tool.name);
-                item.maybe("namespace", tool.namespace.as_ref());
+                self.write_call(item.put("status", status).put("call_id", call_id), tool);
                 return;
             }
         };
@@ -308,6 +305,24 @@ impl Item {
         if !self.text.is_empty() {
             self.write_part(&mut parts.object());
         }
+    }
+
+    fn write_call(&self, item: &mut Object, tool: &Declared) {
+        match tool.style {
+            Style::Function => item.put("type", "function_call").put("arguments", &self.text),
+            Style::Custom => {
+                item.put("type", "custom_tool_call").put("input", unwrap_input(&self.text))
+            }
+            Style::Search => {
+                let query: Map<String, Value> =
+                    serde_json::from_str(&self.text).unwrap_or_default();
+                item.put("type", "tool_search_call")
+                    .put("execution", "client")
+                    .put("arguments", query);
+                return;
+            }
+        };
+        item.put("name", &tool.name).maybe("namespace", tool.namespace.as_ref());
     }
 
     fn write_part(&self, part: &mut Object) {
