@@ -8,6 +8,7 @@ import { duration, moment, names, plural, some } from "./format.js";
 
 const KINDS = ["openai", "anthropic", "google", "azure", "bedrock", "ollama", "llama_cpp"];
 const DEFAULTS = { weight: 1, max_retries: 2, timeout: 30, models: [] };
+const USUAL_URL = "The usual one for its kind";
 /** The fields that only one kind has. */
 const ONLY_FOR = { api_version: "azure", region: "bedrock", access_key: "bedrock", secret_key: "bedrock", model_path: "llama_cpp" };
 
@@ -70,7 +71,9 @@ function shares(routing, refresh) {
   );
   const models = [...Map.groupBy([...listed, ...routing.models], (model) => model.name)]
     .map(([name, entries]) => ({ name, servers: [...new Set(entries.map((entry) => entry.provider))] }))
-    .filter(({ name, servers }) => servers.length > 1 || pins.has(name));
+    // A pulled model that a provider lists as well runs here only if it is pinned here.
+    .map((model) => ({ ...model, targets: [...new Set([...model.servers, ...(routing.pulled.includes(model.name) ? ["local"] : [])])] }))
+    .filter(({ name, targets }) => targets.length > 1 || pins.has(name));
 
   const save = (method, url, body) =>
     guarded(async ({ target }) => {
@@ -92,10 +95,10 @@ function shares(routing, refresh) {
     });
   }
 
-  function pin({ name, servers }) {
+  function pin({ name, targets }) {
     const option = (server) => h("option", { value: server, selected: pins.get(name) === server }, server || "Not pinned");
     const onchange = save("PUT", path`/dash/api/pins/${name}`, (value) => ({ provider: value || null }));
-    return h("select", { "aria-label": `Pin for ${name}`, disabled: !routing.editable, onchange }, ["", ...servers].map(option));
+    return h("select", { "aria-label": `Pin for ${name}`, disabled: !routing.editable, onchange }, ["", ...targets].map(option));
   }
 
   const columns = [["Model", (model) => model.name, "wide"], ["Provider, weight and share", weights, "wide"], ["Pin", pin, "wide"]];
@@ -130,7 +133,7 @@ function edit(routing, saved, refresh) {
       !saved && field("Preset", "preset", { options: presets, onchange: applyPreset }),
       text("Name", "name", { required: true, readonly: Boolean(saved), width: "half" }),
       text("Kind", "kind", { options: KINDS.map((kind) => [kind]), width: "half", onchange: showOwnFields }),
-      text("Base URL", "base_url", { placeholder: "The usual one for its kind" }),
+      text("Base URL", "base_url", { placeholder: USUAL_URL }),
       secret("API key", "api_key", { hint: intoConfig && "Saved in config.toml. ${NAME} reads an environment variable." }),
       text("API version", "api_version"),
       text("Region", "region"),
@@ -154,6 +157,8 @@ function edit(routing, saved, refresh) {
   function applyPreset({ target }) {
     const preset = routing.presets.find(({ name }) => name === target.value) ?? { name: "", kind: KINDS[0], base_url: "" };
     for (const name of ["name", "kind", "base_url"]) form.elements[name].value = preset[name];
+    Object.assign(form.elements.base_url, { required: Boolean(preset.own_url), placeholder: preset.own_url ?? USUAL_URL });
+    form.elements.api_key.placeholder = preset.key_page ? `Get one at ${preset.key_page}` : "";
     showOwnFields();
   }
 

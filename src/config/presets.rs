@@ -13,6 +13,29 @@ pub struct Preset {
     pub default_model: &'static str,
 }
 
+impl Preset {
+    /// The form of the address, where each account has its own.
+    pub fn own_url(&self) -> Option<&'static str> {
+        match self.name {
+            "azure" => Some("https://RESOURCE.openai.azure.com"),
+            "cloudflare" => Some("https://api.cloudflare.com/client/v4/accounts/ACCOUNT/ai/v1"),
+            _ => None,
+        }
+    }
+
+    /// Where to get a key, for the vendors that give one away.
+    pub fn key_page(&self) -> Option<&'static str> {
+        match self.name {
+            "google" => Some("aistudio.google.com/apikey"),
+            "groq" => Some("console.groq.com/keys"),
+            "nvidia" => Some("build.nvidia.com"),
+            "cloudflare" => Some("dash.cloudflare.com"),
+            "mistral" => Some("console.mistral.ai"),
+            _ => None,
+        }
+    }
+}
+
 const fn preset(
     name: &'static str,
     kind: ProviderKind,

@@ -106,10 +106,7 @@ fn serves_active_model(config: &Config, provider: &Provider) -> bool {
 }
 
 async fn change_provider(daemon: &Daemon, name: &str, patch: Value) -> Result<()> {
-    change_config(daemon, |document| {
-        edit::patch(document, &[edit::provider_section(document, name), name], &patch)
-    })
-    .await
+    change_config(daemon, |document| edit::patch_provider(document, name, &patch)).await
 }
 
 pub async fn change_config(

@@ -1,6 +1,5 @@
 //! The settings as the user has edited them, and saving only what differs from the files.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -90,10 +89,8 @@ impl Draft {
 
     /// Loads one entry on its own, as the daemon would.
     pub fn load(&self, tab: Tab, name: &str, env: &Env) -> Result<Config> {
-        let mut document = DocumentMut::new();
         let table = self.entries(tab).get(name).context("it no longer exists")?;
-        edit::patch(&mut document, &[tab.section(), name], table)?;
-        Config::from_text(Path::new(""), &document.to_string(), env)
+        edit::load_alone([tab.section(), name], table, env)
     }
 
     pub fn provider(&self, name: &str, env: &Env) -> Result<Arc<Provider>> {
@@ -109,7 +106,7 @@ impl Draft {
     pub fn save(&self, saved: &Self, home: &Home, env: &Env) -> Result<()> {
         edit::config(home, env, |document| {
             for (name, patch) in &self.changes(saved, Tab::Providers) {
-                edit::patch(document, &[edit::provider_section(document, name), name], patch)?;
+                edit::patch_provider(document, name, patch)?;
             }
             if self.active != saved.active {
                 edit::patch(document, &ACTIVE_MODEL, &json!(self.active))?;

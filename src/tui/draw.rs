@@ -167,7 +167,11 @@ fn fields(state: &State, name: &str, columns: usize) -> Vec<Line<'static>> {
         .draft
         .provider(name, &state.env)
         .ok()
-        .map(|provider| Provider { kind: Some(provider.kind()), ..provider.masked() })
+        .map(|provider| Provider {
+            kind: Some(provider.kind()),
+            base_url: provider.url(),
+            ..provider.masked()
+        })
         .and_then(|provider| serde_json::to_value(provider).ok());
     let line = |(index, setting): (usize, &Setting)| {
         let current = state.setting == Some(index);

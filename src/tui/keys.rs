@@ -8,7 +8,7 @@ use super::draft::Tab;
 use super::form::{self, Format, Setting};
 use super::presets;
 use super::state::{Dialog, Purpose, Row, State};
-use crate::config::check_name;
+use crate::config::{check_name, edit};
 use crate::terminal::{self, Choice, Field, Menu};
 
 /// What only the screen's owner can do.
@@ -276,10 +276,18 @@ impl State {
     fn set(&mut self, setting: &Setting, text: &str) -> Result<()> {
         let name = self.name().context("Nothing is selected")?;
         self.tests.remove(&name);
-        setting.set(
-            self.draft.entries_mut(self.tab).get_mut(&name).context("Nothing is selected")?,
-            text,
-        )
+        let moves = self.tab == Tab::Providers
+            && matches!(setting.format, Format::Kind | Format::Url)
+            && !text.is_empty();
+        let before = self.draft.provider(&name, &self.env).ok().filter(|_| moves);
+        let table =
+            self.draft.entries_mut(self.tab).get_mut(&name).context("Nothing is selected")?;
+        setting.set(table, text)?;
+        if let Some((provider, table)) = before.zip(table.as_object_mut()) {
+            let implied = edit::implied(&provider, |key| table.contains_key(key));
+            table.extend(implied);
+        }
+        Ok(())
     }
 
     pub fn current_setting(&self) -> Option<Setting> {

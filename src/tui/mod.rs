@@ -16,7 +16,7 @@ use draft::{Draft, Tab};
 use keys::Effect;
 use state::{State, Test};
 
-use crate::config::{Env, Provider};
+use crate::config::{Env, Provider, ProviderKind};
 use crate::paths::Home;
 use crate::terminal::{self, FullScreen};
 use crate::{http, llm};
@@ -68,6 +68,11 @@ pub async fn run(home: &Home, env: &Env, reload: impl AsyncFn() -> Result<bool>)
             }
         }
     }
+}
+
+/// Whether a remote provider has no address, neither its own nor a usual one.
+pub fn lacks_url(provider: &Provider) -> bool {
+    provider.kind() != ProviderKind::LlamaCpp && provider.url().is_none()
 }
 
 /// Signs in to a provider and fetches the names of its models.

@@ -2,31 +2,33 @@
 
 use serde_json::{Value, json};
 
-use crate::config::{Env, presets};
+use crate::config::{Env, ProviderKind, presets};
 
 pub const CUSTOM: &str = "custom";
 
 /// Each preset's name and address, and last the choice of none.
 pub fn choices() -> Vec<(String, String)> {
-    let known =
-        presets::ALL.iter().map(|preset| (preset.name.to_owned(), preset.base_url.to_owned()));
+    let known = presets::ALL.iter().map(|preset| {
+        (preset.name.to_owned(), preset.own_url().unwrap_or(preset.base_url).to_owned())
+    });
     known.chain([(CUSTOM.to_owned(), "any OpenAI-compatible endpoint".to_owned())]).collect()
 }
 
 /// A key that is in the environment is referred to, not copied. An address there, such as
-/// `OPENAI_BASE_URL` beside `OPENAI_API_KEY`, is where that key belongs.
+/// `OPENAI_BASE_URL` beside `OPENAI_API_KEY`, is where that key belongs. An address that only the user
+/// knows starts out empty: left out, it would be OpenAI's, and the key would go there.
 pub fn table(name: &str, env: &Env) -> Value {
-    let Some(preset) = presets::named(name) else { return json!({"kind": "openai"}) };
+    let Some(preset) = presets::named(name) else {
+        return json!({"kind": "openai", "base_url": ""});
+    };
     let mut table = json!({"kind": preset.kind});
     let variable = preset.key_variable.filter(|variable| env.get(variable).is_some());
     let address = variable
         .and_then(|variable| env.get(&format!("{}BASE_URL", variable.strip_suffix("API_KEY")?)));
     let address =
         address.map(str::to_owned).or_else(|| ollama_host(env).filter(|_| name == "ollama"));
-    if let Some(url) =
-        address.or_else(|| Some(preset.base_url.to_owned()).filter(|url| !url.is_empty()))
-    {
-        table["base_url"] = json!(url);
+    if address.is_some() || preset.kind != ProviderKind::Bedrock {
+        table["base_url"] = json!(address.as_deref().unwrap_or(preset.base_url));
     }
     if let Some(variable) = variable {
         table["api_key"] = json!(format!("${{{variable}}}"));

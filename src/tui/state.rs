@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::draft::{Draft, Tab};
 use super::form::{self, Setting};
+use super::lacks_url;
 use crate::config::Env;
 use crate::terminal::{Field, Menu};
 
@@ -139,8 +140,13 @@ impl State {
                 text: without_position(&error.root_cause().to_string()),
             }],
         };
-        if tab == Tab::Providers && self.draft.models(name).is_empty() {
-            problems.push(warning("It has no models: press m to add one"));
+        if tab == Tab::Providers {
+            if self.draft.provider(name, &self.env).is_ok_and(|provider| lacks_url(&provider)) {
+                problems.push(warning("It needs a base URL"));
+            }
+            if self.draft.models(name).is_empty() {
+                problems.push(warning("It has no models: press m to add one"));
+            }
         }
         problems
     }

@@ -25,9 +25,13 @@ env = { TOKEN = "hunter2", REGION = "${REGION}" }
 "#;
 
 fn after(keys: &str) -> State {
+    on(CONFIG, keys)
+}
+
+fn on(config: &str, keys: &str) -> State {
     let dir = tempfile::tempdir().unwrap();
     let home = Home::new(dir.path(), dir.path());
-    std::fs::write(home.config(), CONFIG).unwrap();
+    std::fs::write(home.config(), config).unwrap();
     let mut state =
         State::new(Draft::read(&home).unwrap(), vec!["tiny/model".into()], Env::default());
     for key in keys.chars() {
@@ -36,6 +40,7 @@ fn after(keys: &str) -> State {
             '\t' => KeyCode::Tab,
             '↓' => KeyCode::Down,
             '⇤' => KeyCode::Home,
+            '⇥' => KeyCode::End,
             other => KeyCode::Char(other),
         };
         state.handle(&Event::Key(code.into()));
@@ -69,6 +74,27 @@ fn a_bad_value_is_refused_where_it_is_typed() {
 #[test]
 fn leaving_the_field_of_a_secret_empty_keeps_the_secret() {
     assert!(!after("\n\n\n").is_changed());
+}
+
+#[test]
+fn changing_the_kind_or_the_url_of_a_preset_leaves_the_other_as_it_was() {
+    let provider = |state: State, name| state.draft.provider(name, &state.env).unwrap();
+    let deepseek = provider(on("[provider.deepseek]", "\n↓↓\n↓\n"), "deepseek");
+    assert_eq!(deepseek.kind(), ProviderKind::Anthropic);
+    assert!(deepseek.url().unwrap().contains("deepseek.com"));
+    let claude = provider(on("[provider.claude]", "\n↓\nhttp://proxy\n"), "claude");
+    assert_eq!(
+        (claude.kind(), claude.url()),
+        (ProviderKind::Anthropic, Some("http://proxy".into()))
+    );
+}
+
+#[test]
+fn a_custom_provider_has_no_address_until_it_is_given_one() {
+    let state = on("", "n⇥\nmine\n");
+    assert_eq!(state.draft.provider("mine", &state.env).unwrap().url(), None);
+    assert!(picture(&state, 80, 24).contains("! It needs a base URL"));
+    assert!(picture(&on("[provider.mine]", ""), 120, 24).contains("api.openai.com/v1 (default)"));
 }
 
 #[test]

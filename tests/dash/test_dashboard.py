@@ -1,5 +1,8 @@
 """The dashboard, as a person uses it."""
 
+import json
+import tomllib
+
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)><b>m</b>"
@@ -81,6 +84,49 @@ def test_edits_weights_and_pins_change_only_their_own_lines(page, user, remote):
     press(page, "Remove")
     expect(region(page, "All providers")).not_to_contain_text("two")
     assert user.chat("m") == 200
+
+
+def test_changing_the_kind_or_the_url_of_a_preset_leaves_the_other_as_it_was(page, user, remote):
+    page.goto(user.dash("[provider.claude]\n[provider.deepseek]\nstandard = 'openai'\n"))
+    visit(page, "Providers")
+    press(page, "Edit claude")
+    fill(page, base_url=remote.url)
+    press(page, "Save")
+    press(page, "Edit deepseek")
+    page.get_by_label("Kind").select_option("anthropic")
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert tomllib.loads(user.config.read_text())["provider"] == {
+        "claude": {"kind": "anthropic", "base_url": remote.url},
+        "deepseek": {"kind": "anthropic", "base_url": "https://api.deepseek.com/v1"},
+    }
+
+    press(page, "Add provider")
+    page.get_by_label("Preset").select_option("cloudflare")
+    expect(page.locator("[name=base_url]:invalid")).to_have_count(1)
+    expect(page.get_by_placeholder("dash.cloudflare.com")).to_be_visible()
+
+
+def test_a_pulled_model_that_a_provider_also_lists_can_be_pinned_to_this_machine(
+    page, user, remote
+):
+    name = "acme/tiny-GGUF"
+    folder = user.home / "models/acme+tiny-gguf"
+    folder.mkdir(parents=True)
+    (folder / "tiny.gguf").write_bytes(b"GGUF")
+    manifest = {
+        "version": 1,
+        "name": name,
+        "files": ["tiny.gguf"],
+        "pulled_at": "2027-01-01T00:00Z",
+    }
+    (folder / "model.json").write_text(json.dumps(manifest))
+    page.goto(user.dash(providers(remote, "cloud").replace('"m"', f'"{name}"')))
+    visit(page, "Providers")
+    page.get_by_label(f"Pin for {name}").select_option("local")
+    expect(page.get_by_label(f"Weight of local for {name}")).to_be_visible()
+    user.chat(name)
+    assert remote.keys == []
 
 
 def test_a_key_is_made_by_keyboard_shown_once_capped_and_revoked(page, user, remote):

@@ -14,6 +14,7 @@ use crate::config::{Provider, edit, presets};
 use crate::gateway::admin::Admin;
 use crate::gateway::admin::exchange::{Asked, Object, Outcome, Refusal, no_content, ok, patched};
 use crate::gateway::admin::providers::{self, ListedProvider};
+use crate::llm::local;
 use crate::protocol::Request;
 use crate::protocol::client::Client;
 use crate::router::ledger::EditError;
@@ -32,15 +33,21 @@ pub async fn show(admin: &Admin) -> Outcome {
     });
     let models =
         router.models().into_iter().filter(|model| !config.aliases.contains_key(&*model.name));
-    let presets = presets::ALL
-        .iter()
-        .map(|it| json!({"name": it.name, "kind": it.kind, "base_url": it.base_url}));
+    let presets = presets::ALL.iter().map(|it| {
+        json!({
+            "name": it.name, "kind": it.kind, "base_url": it.base_url,
+            "own_url": it.own_url(), "key_page": it.key_page(),
+        })
+    });
+    let home = admin.home.clone();
+    let pulled = blocking(move || local::list(&home)).await.unwrap_or_default();
     ok(&json!({
         "editable": !config.origin.standalone,
         "requires_keys": ledger.requires_keys(),
         "allows_anonymous": config.extensions.auth.allow_anonymous,
         "providers": providers.collect::<Value>(),
         "models": models.map(|model| json!({"name": model.name, "provider": model.provider})).collect::<Value>(),
+        "pulled": pulled.into_iter().map(|model| model.name).collect::<Value>(),
         "pins": config.pins,
         "presets": presets.collect::<Value>(),
         "unpriced": ledger.unpriced_models(),
@@ -116,30 +123,25 @@ fn draft(admin: &Admin, saved: &Provider, patch: &Object, name: &str) -> Result<
         .map_err(Refusal::invalid)
 }
 
-async fn patch_provider(admin: &Admin, name: String, patch: Value, exists: bool) -> Outcome {
+async fn patch_provider(admin: &Admin, name: String, mut patch: Value, exists: bool) -> Outcome {
+    let saved = admin.router.config().providers.get(&name).cloned();
     save(admin, move |document| {
-        let keys = [edit::provider_section(document, &name), &name];
-        ensure!(
-            edit::get(document, &keys).is_some() == exists,
-            "config.toml has changed: reload the page"
-        );
-        if patch.is_null() {
-            unpin(document, &name);
+        let table = edit::get(document, &[edit::provider_section(document, &name), &name]);
+        ensure!(table.is_some() == exists, "config.toml has changed: reload the page");
+        if let (Some(table), Some(saved), Some(patch)) = (table, saved, patch.as_object_mut())
+            && ["kind", "base_url"].iter().any(|key| patch.contains_key(*key))
+        {
+            let is_written = |key: &str| table.get(key).is_some() || patch.contains_key(key);
+            let implied = edit::implied(&saved, is_written);
+            patch.extend(implied);
+            // The key's older name may not stand beside it.
+            if patch.contains_key("kind") {
+                patch.insert("standard".into(), Value::Null);
+            }
         }
-        edit::patch(document, &keys, &patch)
+        edit::patch_provider(document, &name, &patch)
     })
     .await
-}
-
-/// A pin to a provider that is gone would leave its model with none.
-fn unpin(document: &mut DocumentMut, provider: &str) {
-    let Some(pins) = document.get_mut("pins").and_then(|pins| pins.as_table_like_mut()) else {
-        return;
-    };
-    let pinned = pins.iter().filter(|(_, target)| target.as_str() == Some(provider));
-    for model in pinned.map(|(model, _)| model.to_owned()).collect::<Vec<_>>() {
-        pins.remove(&model);
-    }
 }
 
 /// Edits `config.toml`, and has this process and the daemon read it again.

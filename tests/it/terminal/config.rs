@@ -130,3 +130,14 @@ fn a_file_with_a_syntax_error_is_named_and_left_alone() {
     );
     assert_eq!(home.read("local/CrabTalk.toml"), "[agents.poet]\nmcps = [\n");
 }
+
+#[test]
+fn a_save_keeps_the_comments_in_a_list_and_drops_the_pins_of_a_deleted_provider() {
+    let home = Home::new();
+    let kept = "[provider.b]\nmodels = [\n  'm', # cheap\n]\n\n[pins]\n";
+    home.write("config.toml", format!("[provider.a]\nmodels = ['m']\n{kept}m = 'a'\n"));
+    let terminal = open(&home);
+    terminal.press("d m n Enter C-s");
+    terminal.wait_for("✓ Saved");
+    assert_eq!(home.read("config.toml"), kept.replace("cheap\n", "cheap\n  \"n\",\n"));
+}

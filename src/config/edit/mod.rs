@@ -1,16 +1,17 @@
 //! Changes to TOML files that keep their comments, order, line endings and unknown keys.
 
+mod comments;
+
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value as Json;
-use toml_edit::visit_mut::{self, VisitMut};
-use toml_edit::{DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
+use serde_json::{Value as Json, json};
+use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
 use super::load::Manifest;
 use super::parse::{parse, read_or_empty};
-use super::{Config, Env, Source};
+use super::{Config, Env, Provider, ProviderKind, Source};
 use crate::paths::{self, Home};
 
 /// Changes `config.toml`, unless the result would not load.
@@ -97,6 +98,37 @@ pub fn provider_section(document: &DocumentMut, name: &str) -> &'static str {
     if plural { "providers" } else { "provider" }
 }
 
+/// Applies a merge patch to a provider's table. One that is removed takes its pins along, since a pin
+/// to it would leave a model with no provider.
+pub fn patch_provider(document: &mut DocumentMut, name: &str, changes: &Json) -> Result<()> {
+    if changes.is_null()
+        && let Some(pins) = document.get_mut("pins").and_then(Item::as_table_like_mut)
+    {
+        let pinned = pins.iter().filter(|(_, provider)| provider.as_str() == Some(name));
+        for model in pinned.map(|(model, _)| model.to_owned()).collect::<Vec<_>>() {
+            pins.remove(&model);
+        }
+    }
+    patch(document, &[provider_section(document, name), name], changes)
+}
+
+/// The kind and URL that `provider` has without its table saying so. A preset's name implies them only
+/// together, so whoever changes one writes the other: else its key could go to another vendor.
+pub fn implied(provider: &Provider, is_written: impl Fn(&str) -> bool) -> Vec<(String, Json)> {
+    let kind = provider.kind.filter(|kind| *kind != ProviderKind::default());
+    let kind = kind.filter(|_| !is_written("kind") && !is_written("standard"));
+    let url = provider.base_url.as_ref().filter(|_| !is_written("base_url"));
+    let kind = kind.map(|kind| ("kind".to_owned(), json!(kind)));
+    kind.into_iter().chain(url.map(|url| ("base_url".to_owned(), json!(url)))).collect()
+}
+
+/// The config that this one table would make on its own. Its messages name no file.
+pub fn load_alone(keys: [&str; 2], table: &Json, env: &Env) -> Result<Config> {
+    let mut document = DocumentMut::new();
+    patch(&mut document, &keys, table)?;
+    Config::from_text(Path::new(""), &document.to_string(), env)
+}
+
 pub fn get<'a>(document: &'a DocumentMut, keys: &[&str]) -> Option<&'a Item> {
     keys.iter().try_fold(document.as_item(), |item, key| item.get(key))
 }
@@ -107,6 +139,7 @@ pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<
     if value.is_null() && get(document, keys).is_none() {
         return Ok(());
     }
+    let before = document.to_string();
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for key in parents {
         let mut implicit = Table::new();
@@ -115,49 +148,13 @@ pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<
         table = item.as_table_like_mut().with_context(|| format!("`{key}` is not a table"))?;
     }
     let removed = table.get(last).and_then(Item::as_table).filter(|_| value.is_null());
-    let orphan = removed.and_then(detached_comment);
+    let orphan = removed.and_then(comments::detached);
     patch_entry(table, last, value, true)?;
-    if let Some((comment, position)) = orphan {
-        keep_comment(document, &comment, position);
+    match orphan {
+        Some((comment, position)) => comments::put_back(document, &comment, position),
+        None => comments::append_below(document, &before),
     }
     Ok(())
-}
-
-fn text_above(table: &Table) -> &str {
-    table.decor().prefix().and_then(RawString::as_str).unwrap_or_default()
-}
-
-/// What a blank line parts from a table's header is about the file, not about the table.
-fn detached_comment(table: &Table) -> Option<(String, isize)> {
-    let (comment, _) = text_above(table).rsplit_once("\n\n")?;
-    Some((format!("{comment}\n"), table.position()?)).filter(|_| comment.contains('#'))
-}
-
-/// Puts a comment above the first table after `position`, or at the end.
-fn keep_comment(document: &mut DocumentMut, comment: &str, position: isize) {
-    struct EachTable<F>(F);
-    impl<F: FnMut(&mut Table)> VisitMut for EachTable<F> {
-        fn visit_table_mut(&mut self, table: &mut Table) {
-            self.0(table);
-            visit_mut::visit_table_mut(self, table);
-        }
-    }
-    let mut later = Vec::new();
-    EachTable(|table: &mut Table| later.extend(table.position().filter(|&at| at > position)))
-        .visit_document_mut(document);
-    let Some(next) = later.into_iter().min() else {
-        return document.set_trailing(format!(
-            "{comment}{}",
-            document.trailing().as_str().unwrap_or_default()
-        ));
-    };
-    let put_above = |table: &mut Table| {
-        if table.position() == Some(next) {
-            let above = format!("{comment}{}", text_above(table));
-            table.decor_mut().set_prefix(above);
-        }
-    };
-    EachTable(put_above).visit_document_mut(document);
 }
 
 /// Adds a string to the list at `keys`, or takes it out.
@@ -174,10 +171,11 @@ pub fn set_listed(
     let list = item
         .and_then(Item::as_array_mut)
         .with_context(|| format!("`{}` is not a list", keys.join(".")))?;
-    if !listed {
-        list.retain(|value| value.as_str() != Some(entry));
-    } else if !list.iter().any(|value| value.as_str() == Some(entry)) {
-        list.push(entry);
+    let is_entry = |value: &Value| value.as_str() == Some(entry);
+    if listed != list.iter().any(is_entry) {
+        let others = list.iter().filter(|value| !is_entry(value)).cloned();
+        let values = others.chain(listed.then(|| entry.into())).collect();
+        comments::relist(list, values);
     }
     Ok(())
 }
@@ -200,17 +198,17 @@ fn patch_entry(table: &mut dyn TableLike, key: &str, value: &Json, own_header: b
                 patch_entry(inner, key, value, false)?;
             }
         }
-        _ => {
-            let mut new = to_toml(value)?;
-            match table.get_mut(key).and_then(Item::as_value_mut) {
-                Some(old) if to_json(old) == *value => {}
-                Some(old) => {
-                    *new.decor_mut() = old.decor().clone();
-                    *old = new;
-                }
-                None => drop(table.insert(key, Item::Value(new))),
+        _ => match (table.get_mut(key).and_then(Item::as_value_mut), to_toml(value)?) {
+            (Some(old), _) if to_json(old) == *value => {}
+            (Some(Value::Array(old)), Value::Array(new)) => {
+                comments::relist(old, new.into_iter().collect())
             }
-        }
+            (Some(old), mut new) => {
+                *new.decor_mut() = old.decor().clone();
+                *old = new;
+            }
+            (None, new) => drop(table.insert(key, Item::Value(new))),
+        },
     }
     Ok(())
 }
@@ -248,7 +246,7 @@ pub fn to_json(value: &Value) -> Json {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -272,6 +270,45 @@ mod tests {
     fn removing_a_table_takes_its_own_comment_and_leaves_the_files() {
         check("# file\n\n# about a\n[a]\n\n[b]\n", &["a"], Json::Null, "# file\n\n[b]\n");
         check("# file\n\n[a]\n", &["a"], Json::Null, "# file\n");
+    }
+
+    #[test]
+    fn a_list_keeps_its_lines_and_each_item_its_comment() {
+        let before = "l = [ # all\n  'a', # cheap\n  # 'x',\n  'b', # good\n] # end\n";
+        for (items, after) in [
+            ("a b c", "l = [ # all\n  'a', # cheap\n  # 'x',\n  'b', # good\n  \"c\",\n] # end\n"),
+            ("b", "l = [ # all\n  # 'x',\n  'b', # good\n] # end\n"),
+            ("a", "l = [ # all\n  'a', # cheap\n  # 'x',\n] # end\n"),
+        ] {
+            check(before, &["l"], items.split(' ').collect(), after);
+        }
+        check("l = ['a', 'b'] # end\n", &["l"], json!(["b", "c"]), "l = ['b', \"c\"] # end\n");
+
+        let mut document: DocumentMut = "l = [\n  'a' # mine\n]\n".parse().unwrap();
+        set_listed(&mut document, &["l"], "b", true).unwrap();
+        assert_eq!(document.to_string(), "l = [\n  'a', # mine\n  \"b\"\n]\n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_list_reads_back_as_set_however_it_was_laid_out(
+            items in "(( |\n|#c\n){0,2}[1-4]( |\n|#c\n)?,){0,4}( |\n|#c\n){0,2}([1-4]( |#c\n)?)?",
+            wanted in prop::collection::vec(1..6_i64, 0..4),
+        ) {
+            let mut document: DocumentMut = format!("l = [{items}]\n").parse().unwrap();
+            patch(&mut document, &["l"], &json!(wanted)).unwrap();
+            let again: DocumentMut = document.to_string().parse().unwrap();
+            prop_assert_eq!(to_json(again["l"].as_value().unwrap()), json!(wanted));
+        }
+    }
+
+    #[test]
+    fn a_new_table_goes_below_the_comments_that_end_the_file() {
+        check("# Mine\n", &["b", "x"], json!(1), "# Mine\n\n[b]\nx = 1\n");
+        check("[a]\n# y = 2\n", &["b", "x"], json!(1), "[a]\n# y = 2\n\n[b]\nx = 1\n");
+        check("[a]\n# y = 2\n", &["a", "x"], json!(1), "[a]\nx = 1\n# y = 2\n");
     }
 
     #[test]
