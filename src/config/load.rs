@@ -32,6 +32,11 @@ impl Config {
     /// Reads the home folder. An empty one gives the defaults.
     pub fn load(home: &Home, env: &Env) -> Result<Self> {
         let mut config = Self::from_text(&home.config(), &read_or_empty(&home.config())?, env)?;
+        for agent in config.agents.values_mut() {
+            // The daemon's own folder depends on who started it.
+            let prompt = &mut Arc::make_mut(agent).prompt;
+            *prompt = prompt.take().map(|path| home.root().join(home.expand_tilde(path)));
+        }
         let local = parse_file::<Manifest>(&home.manifest(), env)?;
         config.warnings.extend(local.warnings);
         config.origin.variables.extend(local.variables);
@@ -146,6 +151,11 @@ impl Config {
                 .insert(name.clone(), Arc::new(Agent { name, source: source.clone(), ..agent }));
         }
         for (name, server) in manifest.mcps {
+            if *source == Source::Local && self.mcps.contains_key(&name) {
+                self.warnings.push(format!(
+                    "[mcps.{name}] is in both config.toml and CrabTalk.toml; the first is used"
+                ));
+            }
             self.mcps.entry(name).or_insert(server);
         }
         self.disabled.providers.extend(manifest.disabled.providers);
@@ -258,6 +268,42 @@ mod tests {
             config.warnings,
             ["config.toml:2: system.crab.modle: unknown key; did you mean `model`?"]
         );
+    }
+
+    #[test]
+    fn a_slip_of_pasting_is_named_and_a_broken_line_shows_no_secret() {
+        for (text, cause) in [
+            (
+                "```toml\nopenapi = true\n```",
+                "config.toml:1: key with no value, expected `=`; remove",
+            ),
+            ("\nlisten = “:80”", "curly quotes"),
+            ("openapi =\u{a0}true", "no-break"),
+            ("[pricing.m]\nprompt_cost_per_million = '1'", "expected a number"),
+        ] {
+            assert!(error_of(text).contains(cause), "{}", error_of(text));
+        }
+        assert!(!error_of("admin_token \"c2VjcmV0==\" x").contains("c2Vj"));
+    }
+
+    #[test]
+    fn a_top_level_key_below_a_table_is_told_where_it_belongs() {
+        let warnings = read("[provider.a]\nadmin_token = 'x'").unwrap().warnings;
+        assert!(warnings[0].ends_with("at the top of config.toml, above every table"));
+    }
+
+    #[test]
+    fn a_prompt_is_found_from_the_home_folder_and_a_hidden_server_is_warned_of() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home::new(dir.path(), "/home/ann");
+        let server = "[mcps.files]\ncommand = 'x'\n";
+        let agents = "[agents.a]\nprompt = 'a.md'\n[agents.b]\nprompt = '~/b.md'\n";
+        crate::paths::write_atomic(&home.config(), [server, agents].concat()).unwrap();
+        crate::paths::write_atomic(&home.manifest(), server).unwrap();
+        let config = Config::load(&home, &Env::default()).unwrap();
+        assert_eq!(config.agents["a"].prompt, Some(dir.path().join("a.md")));
+        assert_eq!(config.agents["b"].prompt, Some("/home/ann/b.md".into()));
+        assert!(config.warnings[0].starts_with("[mcps.files] is in both"));
     }
 
     #[test]

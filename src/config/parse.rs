@@ -12,6 +12,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::Env;
 
+/// Keys that land in the last table when they are added at the end of the file.
+const TOP_LEVEL: [&str; 5] =
+    ["listen", "admin_token", "openapi", "shutdown_timeout", "stream_idle_timeout"];
+
 pub struct Parsed<T> {
     pub value: T,
     pub warnings: Vec<String>,
@@ -46,7 +50,9 @@ pub fn parse_text<T: DeserializeOwned>(
     // The parser's own report quotes the line, which may hold a key.
     let table = DeTable::parse(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
-        anyhow!("{}: {}", file.place(at, file.key_on_line(at)), error.message())
+        let line = text.split('\n').nth(file.line_of(at) - 1).unwrap_or_default();
+        let hint = likely_slip(line).map(|slip| format!("; {slip}")).unwrap_or_default();
+        anyhow!("{}: {}{hint}", file.place(at, key_of(line)), error.message())
     })?;
     let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
     let value = T::deserialize(Node { file: &file, value: &root, key: String::new() })?;
@@ -63,14 +69,31 @@ struct File<'a> {
 
 impl File<'_> {
     fn place(&self, offset: usize, key: &str) -> String {
-        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        let place = format!("{}:{line}", self.path.display());
+        let place = format!("{}:{}", self.path.display(), self.line_of(offset));
         if key.is_empty() { place } else { format!("{place}: {key}") }
     }
 
-    fn key_on_line(&self, offset: usize) -> &str {
-        let line = self.text.get(..offset).and_then(|before| before.rsplit('\n').next());
-        line.and_then(|line| line.split_once('=')).map_or("", |(key, _)| key.trim())
+    fn line_of(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+/// Only a plain name counts: on a broken line, the first `=` may be inside a secret.
+fn key_of(line: &str) -> &str {
+    let is_plain = |key: &&str| key.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    line.split_once('=').map(|(key, _)| key.trim()).filter(is_plain).unwrap_or_default()
+}
+
+/// What text pasted from a page or a chat brings along, which the eye and the parser's message both miss.
+fn likely_slip(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("```") {
+        Some("remove the lines of ``` around the text")
+    } else if line.contains(['“', '”', '‘', '’']) {
+        Some("the line has curly quotes: type straight ones")
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}']) {
+        Some("the line has a no-break or other special space: type its spaces again")
+    } else {
+        None
     }
 }
 
@@ -94,9 +117,10 @@ impl de::Error for Error {
         };
         let expected = match expected.to_string() {
             name if name.starts_with("struct ") || name == "a map" => "a table".into(),
-            name if name.contains("u32") || name.contains("u64") || name == "usize" => {
+            name if ["u32", "u64", "i64", "usize"].iter().any(|it| name.contains(it)) => {
                 "a whole number".into()
             }
+            name if name == "f64" => "a number".into(),
             name if name == "a sequence" => "a list".into(),
             name => name,
         };
@@ -171,8 +195,13 @@ impl<'a> Node<'a> {
             }
             let nearest =
                 known.iter().max_by(|a, b| strsim::jaro(a, name).total_cmp(&strsim::jaro(b, name)));
-            let hint =
-                nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
+            let hint = match nearest {
+                _ if TOP_LEVEL.contains(&name) && !self.key.is_empty() => {
+                    "; it belongs at the top of config.toml, above every table".to_owned()
+                }
+                Some(nearest) => format!("; did you mean `{nearest}`?"),
+                None => String::new(),
+            };
             self.child(name, value).warn(format_args!("unknown key{hint}"));
         }
     }
