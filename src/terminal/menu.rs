@@ -17,6 +17,12 @@ impl Choice {
     pub fn new(label: &str, detail: &str) -> Self {
         Self { label: one_line(label), detail: one_line(detail) }
     }
+
+    /// Whether every word of `search` is in the label, in either case.
+    pub(super) fn matches(&self, search: &str) -> bool {
+        let label = self.label.to_lowercase();
+        search.to_lowercase().split_whitespace().all(|word| label.contains(word))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -25,11 +31,13 @@ pub struct Menu {
     cursor: usize,
     /// Present when several may be chosen.
     ticked: Option<BTreeSet<usize>>,
+    /// The number that the last keys spelled, which another digit may carry on.
+    number: usize,
 }
 
 impl Menu {
     pub fn new(choices: Vec<Choice>) -> Self {
-        Self { choices, cursor: 0, ticked: None }
+        Self { choices, cursor: 0, ticked: None, number: 0 }
     }
 
     pub fn multiple(self, multiple: bool) -> Self {
@@ -40,9 +48,10 @@ impl Menu {
         Self { cursor: cursor.min(self.choices.len().saturating_sub(1)), ..self }
     }
 
-    /// Moves or ticks, or on Enter gives the positions of what was chosen. A digit goes to its line.
+    /// Moves or ticks, or on Enter gives the positions of what was chosen. A number goes to its line.
     pub fn press(&mut self, key: &KeyEvent) -> Option<Vec<usize>> {
         let last = self.choices.len().checked_sub(1)?;
+        let tens = std::mem::take(&mut self.number) * 10;
         match key.code {
             KeyCode::Up | KeyCode::BackTab => {
                 self.cursor = self.cursor.checked_sub(1).unwrap_or(last)
@@ -53,8 +62,13 @@ impl Menu {
             KeyCode::Home => self.cursor = 0,
             KeyCode::End => self.cursor = last,
             KeyCode::Char(' ') => self.tick(),
-            KeyCode::Char(digit @ '1'..='9') => {
-                self.cursor = Some(digit as usize - '1' as usize).filter(|&index| index <= last)?;
+            KeyCode::Char(digit @ '0'..='9') => {
+                let digit = digit as usize - '0' as usize;
+                let number =
+                    [tens + digit, digit].into_iter().find(|n| (1..=last + 1).contains(n))?;
+                // Where digits tick, each is a choice of its own.
+                self.number = if self.ticked.is_none() { number } else { 0 };
+                self.cursor = number - 1;
                 self.tick();
             }
             KeyCode::Enter => {

@@ -5,19 +5,57 @@ use std::io;
 use crossterm::event::{Event, KeyCode};
 use ratatui::text::{Line, Span};
 
-use super::{Choice, Field, Live, Menu, Output, RawMode, hang, is_interrupt, read_input, theme};
+use super::{
+    Choice, Field, Live, Menu, Output, RawMode, hang, is_interrupt, one_line, read_input, theme,
+};
 
 const MENU_ROWS: usize = 12;
 
-/// The position of the chosen line. The cursor starts on `first`.
+/// A menu of the choices that match what has been typed.
+struct Narrowed {
+    search: Field,
+    /// The position of each line among all the choices.
+    positions: Vec<usize>,
+    menu: Menu,
+}
+
+impl Narrowed {
+    fn new(choices: &[Choice], search: Field) -> Self {
+        let text = search.text();
+        let matching = choices.iter().cloned().enumerate().filter(|(_, it)| it.matches(&text));
+        let (positions, shown) = matching.unzip();
+        Self { search, positions, menu: Menu::new(shown) }
+    }
+}
+
+/// The position of the chosen line. The cursor starts on `first`, and typing narrows the list.
 pub fn choose(question: &str, choices: Vec<Choice>, first: usize) -> io::Result<Option<usize>> {
-    let render = |menu: &Menu, columns, rows: usize| {
-        let mut lines = menu.lines(columns, rows.min(MENU_ROWS));
-        lines.push(Line::styled(format!("  {} · esc back", menu.keys()), theme::FAINT));
+    let render = |list: &Narrowed, columns, rows: usize| {
+        let mut lines = list.menu.lines(columns, rows.min(MENU_ROWS));
+        let search = match list.search.text() {
+            text if text.is_empty() => "type to narrow".to_owned(),
+            text if list.positions.is_empty() => format!("nothing matches “{}”", one_line(&text)),
+            text => format!("matching “{}”", one_line(&text)),
+        };
+        let keys = format!("  {} · {search} · esc back", list.menu.keys());
+        lines.push(Line::styled(keys, theme::FAINT));
         lines
     };
-    ask(question, Menu::new(choices).at(first), render, |menu, event| {
-        menu.press(&event.as_key_press_event()?)?.first().copied()
+    let all = Narrowed::new(&choices, Field::default());
+    ask(question, Narrowed { menu: all.menu.at(first), ..all }, render, |list, event| {
+        let key = event.as_key_press_event();
+        let is_search = match key.map(|key| key.code) {
+            // A digit is a line's number, unless it carries on a name.
+            Some(KeyCode::Char(c)) => !c.is_ascii_digit() || !list.search.is_empty(),
+            Some(KeyCode::Backspace) => true,
+            _ => event.is_paste(),
+        };
+        if is_search {
+            list.search.handle(event);
+            *list = Narrowed::new(&choices, list.search.clone());
+            return None;
+        }
+        list.positions.get(*list.menu.press(&key?)?.first()?).copied()
     })
 }
 

@@ -10,7 +10,9 @@ use super::{Context, daemon};
 use crate::config::presets::{self, Preset};
 use crate::config::{Config, edit};
 use crate::llm::local::{self, DEFAULT_MODEL, SMALL_MODEL};
-use crate::{terminal, tui};
+use crate::protocol::client::Client;
+use crate::protocol::{Request, wire};
+use crate::{expect, terminal, tui};
 
 const LOCAL_MODELS: [(&str, &str); 2] =
     [(DEFAULT_MODEL, "local, no key; 2.5 GB"), (SMALL_MODEL, "local, small and basic; 0.7 GB")];
@@ -45,11 +47,15 @@ pub(super) async fn ensure_model(
     };
     let configured =
         config.agents.get(agent).and_then(|agent| agent.model.as_deref()).or(config.active_model());
-    let pick = match model.or(configured).filter(|name| !name.is_empty()) {
-        Some(name) => find(context, &config, name).await?,
-        None => first_run(context, &config).await?,
+    let (model, configured) =
+        (model.filter(|name| !name.is_empty()), configured.filter(|name| !name.is_empty()));
+    let pick = match (model, configured) {
+        (Some(name), _) => find(context, &config, name).await?,
+        // It is never pulled: a vendor's model whose provider is gone may be a repository of any size.
+        (None, Some(_)) => return Ok(None),
+        (None, None) => first_run(context, &config).await?,
     };
-    let activate = config.active_model().is_none() && (model.is_some() || configured.is_none());
+    let activate = config.active_model().is_none();
     if activate || pick.provider.is_some() {
         save(context, &pick, activate).await?;
     }
@@ -63,7 +69,17 @@ async fn find(context: &Context, config: &Config, name: &str) -> Result<Pick> {
     let is_pulled =
         local::list(&context.home)?.iter().any(|model| model.name.eq_ignore_ascii_case(name));
     if is_pulled || local::is_model_name(name) {
-        return Ok(Pick::ready(&pull_with_progress(context, name).await?.name));
+        // The daemon also knows dynamic and disabled providers, whose names can look just like this.
+        let known = listed_models(daemon::ensure_running(context).await?).await?;
+        return match known.iter().find(|model| model.name == name) {
+            Some(model) if model.enabled => Ok(Pick::ready(name)),
+            Some(model) => bail!(
+                "only the provider {} lists {name}, and it is under [disabled]; to run it here, \
+                 use `crabtalk model pull {name}`",
+                model.provider
+            ),
+            None => Ok(Pick::ready(&pull_with_progress(context, name).await?.name)),
+        };
     }
     if config.active_model().is_some() {
         // The daemon may know providers that the file does not, and says so if it does not.
@@ -101,8 +117,13 @@ fn keyed_presets(
     })
 }
 
+/// Every model that the daemon knows, those that it can serve first.
+pub(super) async fn listed_models(mut daemon: Client) -> Result<Vec<wire::ModelInfo>> {
+    Ok(expect!(daemon, Request::ListModels(wire::ListModelsMsg {}) => ModelList)?.models)
+}
+
 /// Whether the config has a provider for this name.
-pub(super) fn is_served(config: &Config, name: &str) -> bool {
+fn is_served(config: &Config, name: &str) -> bool {
     config.aliases.contains_key(name)
         || config
             .enabled_providers()
@@ -133,7 +154,7 @@ fn advice(context: &Context, config: &Config) -> String {
 async fn save(context: &Context, pick: &Pick, activate: bool) -> Result<()> {
     edit::config(&context.home, &context.env, |document| {
         if let Some((name, table)) = &pick.provider {
-            edit::patch(document, &[edit::provider_section(document, name), name], table)?;
+            edit::patch_provider(document, name, table)?;
         }
         if activate {
             edit::patch(document, &["system", "crab", "model"], &json!(pick.model))

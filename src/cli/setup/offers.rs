@@ -1,17 +1,17 @@
 //! The first run's questions: what this machine has to offer, and setting up the one chosen.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use ratatui::text::{Line, Span};
 use serde_json::{Value, json};
-use toml_edit::DocumentMut;
 
 use super::{LOCAL_MODELS, Pick, keyed_presets};
 use crate::cli::Context;
 use crate::cli::model::pull_with_progress;
-use crate::config::{Config, ProviderKind, edit, presets};
+use crate::config::presets::{self, Preset};
+use crate::config::{Config, Provider, ProviderKind, edit};
 use crate::llm::local::{self, DEFAULT_MODEL, SMALL_MODEL};
 use crate::terminal::{Choice, Field, Live, Output, clean, hang, prompt, theme};
 use crate::tui;
@@ -52,7 +52,7 @@ pub async fn choose(context: &Context, config: &Config) -> Result<Option<Pick>> 
             Offer::Local(model) => pull_with_progress(context, model)
                 .await
                 .map(|pulled| Some(Pick::ready(&pulled.name))),
-            Offer::Another => another(context).await,
+            Offer::Another => another(context, config).await,
         };
         match taken {
             Ok(Some(pick)) => {
@@ -98,8 +98,9 @@ async fn offers(context: &Context, config: &Config) -> Result<Vec<(Offer, Choice
     }
     let ollama = tui::presets::table(OLLAMA, &context.env);
     if !config.providers.contains_key(OLLAMA)
+        && let Ok(ollama) = provider_of(context, OLLAMA, &ollama)
         && let Ok(Ok(models)) =
-            tokio::time::timeout(OLLAMA_WAIT, models_of(context, OLLAMA, &ollama)).await
+            tokio::time::timeout(OLLAMA_WAIT, tui::test_connection(&ollama)).await
         && let Some(first) = models.first()
     {
         let more = if models.len() > 1 {
@@ -127,7 +128,7 @@ async fn offers(context: &Context, config: &Config) -> Result<Vec<(Offer, Choice
     Ok(offers)
 }
 
-async fn another(context: &Context) -> Result<Option<Pick>> {
+async fn another(context: &Context, config: &Config) -> Result<Option<Pick>> {
     let known = tui::presets::choices();
     let choices = known.iter().map(|(name, address)| Choice::new(name, address)).collect();
     let Some((name, _)) =
@@ -139,36 +140,46 @@ async fn another(context: &Context) -> Result<Option<Pick>> {
     let preset = presets::named(name);
     let mut questions = Vec::new();
     if preset.is_some_and(|preset| preset.kind == ProviderKind::Bedrock) {
-        questions.push(("region", "Region", false));
-    } else if table.get("base_url").is_none()
-        || preset.is_some_and(|preset| preset.key_variable.is_none())
+        questions.push(("region", "Region".to_owned(), false));
+    } else if table["base_url"] == "" || preset.is_some_and(|preset| preset.key_variable.is_none())
     {
-        questions.push(("base_url", "Base URL, such as http://localhost:8000/v1", false));
+        let example = preset.and_then(Preset::own_url).unwrap_or("http://localhost:8000/v1");
+        questions.push(("base_url", format!("Base URL, such as {example}"), false));
     }
     if table.get("api_key").is_none() {
-        questions.push(("api_key", "API key (enter alone for none)", true));
+        let question = match preset.and_then(Preset::key_page) {
+            Some(page) => format!("API key (get one at {page})"),
+            None => "API key (enter alone for none)".to_owned(),
+        };
+        questions.push(("api_key", question, true));
     }
     for (key, question, secret) in questions {
         let field = Field::new(table[key].as_str().unwrap_or_default()).masked(secret);
-        match prompt::input(question, field)? {
+        match prompt::input(&question, field)? {
             Some(answer) if answer.is_empty() => {}
             Some(answer) => table[key] = json!(answer),
             None => return Ok(None),
         }
     }
-    anyhow::ensure!(
-        preset.is_some() || table.get("base_url").is_some(),
-        "A custom provider needs a base URL."
-    );
-    connect(context, name, table).await
+    anyhow::ensure!(table["base_url"] != "", "This provider needs a base URL.");
+    // A provider that is configured already keeps its table.
+    let mut own_name = name.clone();
+    for number in 2.. {
+        if !config.providers.contains_key(&own_name) {
+            break;
+        }
+        own_name = format!("{name}-{number}");
+    }
+    connect(context, &own_name, table).await
 }
 
 /// Tries a provider and lets the user choose among its models, or name one if it will not list them.
 async fn connect(context: &Context, name: &str, mut table: Value) -> Result<Option<Pick>> {
     let usual = table["models"][0].as_str().unwrap_or_default().to_owned();
+    let provider = provider_of(context, name, &table)?;
     let mut progress = Live::new(Output::Stderr);
     progress.draw(&[], &[Line::styled(format!("  Contacting {name}…"), theme::FAINT)])?;
-    let listed = models_of(context, name, &table).await;
+    let listed = tui::test_connection(&provider).await;
     drop(progress);
     let model = match listed {
         Ok(mut models) if !models.is_empty() => {
@@ -195,12 +206,10 @@ async fn connect(context: &Context, name: &str, mut table: Value) -> Result<Opti
     Ok(Some(Pick { model, provider: Some((name.to_owned(), table)) }))
 }
 
-async fn models_of(context: &Context, name: &str, table: &Value) -> Result<Vec<String>> {
-    let mut document = DocumentMut::new();
-    edit::patch(&mut document, &["provider", name], table)?;
-    let config =
-        Config::from_text(Path::new("the new provider"), &document.to_string(), &context.env)?;
-    tui::test_connection(config.providers.get(name).context("it is not a provider")?).await
+fn provider_of(context: &Context, name: &str, table: &Value) -> Result<Arc<Provider>> {
+    let mut config = edit::load_alone(["provider", name], table, &context.env)
+        .map_err(|error| anyhow::anyhow!("{}", error.root_cause()))?;
+    config.providers.remove(name).context("it is not a provider")
 }
 
 fn warn(text: &str) -> Result<()> {

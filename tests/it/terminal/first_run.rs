@@ -1,6 +1,7 @@
 //! From an empty home to a first answer.
 
 use super::tmux::Terminal;
+use crate::support::server::{Reply, Server};
 use crate::support::{Home, Provider, assert_contains};
 
 #[test]
@@ -90,4 +91,47 @@ fn the_small_model_is_offered_when_the_default_cannot_be_had() {
     terminal.press("C-c");
     terminal.expect_exit(1);
     assert!(!home.path("config.toml").exists());
+}
+
+#[test]
+fn a_second_provider_of_a_preset_leaves_the_first_as_it_was() {
+    let provider = Provider::echo();
+    let home = Home::new();
+    let mine =
+        "[provider.vllm]\nbase_url = 'http://127.0.0.1:1/v1'\nmodels = ['a', 'b']\n# Mine.\n";
+    home.write("config.toml", mine);
+    let terminal = Terminal::open(&home, &[]);
+    terminal.wait_for("Another provider");
+    terminal.press("End Enter");
+    terminal.wait_for("Which provider?");
+    terminal.press("1 8");
+    terminal.wait_for("› 18. vllm");
+    terminal.press("Enter");
+    terminal.wait_for("Base URL");
+    terminal.press("C-u");
+    terminal.enter(&(provider.server.url() + "/v1"));
+    terminal.wait_for("API key");
+    terminal.press("Enter");
+    terminal.wait_for("› 1. mock-1");
+    terminal.type_text("K-2");
+    terminal.wait_for("› 1. mock-2");
+    terminal.press("Enter");
+    terminal.wait_for_prompt();
+    assert_contains(terminal.chat("hello"), "mock-2 · ");
+    let saved = home.read("config.toml");
+    assert!(saved.starts_with(&format!("{mine}\n[provider.vllm-2]\n")), "{saved}");
+}
+
+#[test]
+fn a_vendors_model_is_not_downloaded_when_its_provider_is_disabled() {
+    let hub = Server::start(|_| Reply::json(404, serde_json::json!({})));
+    let home = Home::new().env("HF_ENDPOINT", hub.url());
+    home.write(
+        "config.toml",
+        "[provider.work]\nbase_url = 'http://127.0.0.1:1/v1'\nmodels = ['maker/huge-70b']\n\
+         [system.crab]\nmodel = 'maker/huge-70b'\n[disabled]\nproviders = ['work']\n",
+    );
+    assert_contains(home.run(&["run", "hi"]).failed(), "no provider serves");
+    assert_contains(home.run(&["run", "--model", "maker/huge-70b", "hi"]).failed(), "[disabled]");
+    assert!(hub.requests().is_empty());
 }
