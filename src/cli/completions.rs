@@ -25,9 +25,15 @@ pub struct Args {
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let shell = (args.shell.or_else(|| Shell::from_shell_path(context.env.get("SHELL")?)))
         .context("cannot tell which shell you use: name it, as in `crabtalk completions bash`")?;
+    // The generator would offer hidden commands too.
+    let all = Cli::command();
+    let mut shown = clap::Command::new("crabtalk")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments().filter(|flag| !flag.is_hide_set()).cloned())
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
     // The generator panics when it cannot write, so it does not get the pipe itself.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "crabtalk", &mut script);
+    clap_complete::generate(shell, &mut shown, "crabtalk", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

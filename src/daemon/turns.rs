@@ -116,10 +116,7 @@ fn attach(
     wire::Attachment { name, mime, data }: wire::Attachment,
 ) -> Result<()> {
     let found = infer::get(&data).map(|kind| kind.mime_type());
-    if let Some(
-        mime @ ("image/png" | "image/jpeg" | "image/gif" | "image/webp" | "application/pdf"),
-    ) = found
-    {
+    if let Some(mime) = crate::paths::shown_media(&data) {
         let source = MediaSource::Base64(base64::engine::general_purpose::STANDARD.encode(&data));
         prompt.media.push(Media {
             mime: mime.into(),

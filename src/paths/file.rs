@@ -66,6 +66,19 @@ pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
     })
 }
 
+/// The media type of an image or a PDF that a model can be shown.
+pub(crate) fn shown_media(bytes: &[u8]) -> Option<&'static str> {
+    if bytes.starts_with(b"%PDF-") {
+        return Some("application/pdf");
+    }
+    // A signature can be as short as `GIF`, so it does not overrule text.
+    let is_binary = bytes.contains(&0) || str::from_utf8(bytes).is_err();
+    let found = infer::get(bytes).filter(|_| is_binary)?.mime_type();
+    ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
+        .contains(&found)
+        .then_some(found)
+}
+
 fn named(error: io::Error, verb: &str, path: &Path) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
 }

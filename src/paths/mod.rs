@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub(crate) use file::replace_with;
 pub use file::{
     create_private_dir, decode_text, private_options, read_text, sync_dir, write_atomic,
 };
+pub(crate) use file::{replace_with, shown_media};
 
 /// The folder that holds everything CrabTalk stores, and the user's own home beside it.
 #[derive(Clone, Debug)]

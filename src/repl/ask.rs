@@ -14,6 +14,8 @@ pub struct Ask {
     menu: Menu,
     /// An answer in the user's own words. It takes the menu's place while it holds any text.
     own: Field,
+    /// The digits and spaces just pressed. They work the menu, but may yet be the start of such an answer.
+    lead: String,
 }
 
 impl Ask {
@@ -23,6 +25,7 @@ impl Ask {
             event,
             answers: Vec::new(),
             own: Field::default(),
+            lead: String::new(),
         }
     }
 
@@ -68,11 +71,7 @@ impl Ask {
         }
         let mut lines =
             [vec![Line::default()], self.menu.lines(columns, rows.saturating_sub(4))].concat();
-        lines.push(hint(&format!(
-            "{}{}",
-            self.menu.keys(),
-            if self.event.approval { "" } else { " · or type an answer" }
-        )));
+        lines.push(hint(&format!("{} · or type an answer", self.menu.keys())));
         lines
     }
 
@@ -80,19 +79,11 @@ impl Ask {
     pub fn handle(&mut self, input: &Event) -> Option<String> {
         let question = self.question()?.clone();
         let key = input.as_key_press_event();
-        let is_text = key.is_none_or(
-            |key| matches!(key.code, KeyCode::Char(c) if c != ' ' && !c.is_ascii_digit()),
-        );
-        let answer = if self.is_typing() || (is_text && !self.event.approval) {
+        let answer = if self.is_typing() || self.begins_answer(input, &question) {
             self.own.handle(input);
             Some(self.own.text().trim().to_owned()).filter(|text| {
                 !text.is_empty() && key.is_some_and(|key| key.code == KeyCode::Enter)
             })?
-        } else if is_text {
-            // Whatever is typed at an approval, short of `y`, must not leave the cursor on yes.
-            let yes = matches!(key?.code, KeyCode::Char('y' | 'Y'));
-            self.menu = menu(Some(&question)).at(if yes { 0 } else { usize::MAX });
-            return None;
         } else {
             let chosen =
                 self.menu.press(&key?)?.into_iter().filter_map(|index| question.options.get(index));
@@ -113,6 +104,29 @@ impl Ask {
                 .collect::<Map<_, _>>(),
         )
         .to_string()
+    }
+
+    /// Whether `input` is more than the menu can take. If so, the lead moves into the field.
+    fn begins_answer(&mut self, input: &Event, question: &AskQuestion) -> bool {
+        let is_text = match input.as_key_press_event().map(|key| key.code) {
+            Some(KeyCode::Char(c)) if c == ' ' || c.is_ascii_digit() => {
+                let number = format!("{}{c}", self.lead);
+                let is_option = |n: usize| (1..=question.options.len()).contains(&n);
+                if c == ' ' || question.multi_select || number.trim().parse().is_ok_and(is_option) {
+                    self.lead = number;
+                    return false;
+                }
+                true
+            }
+            Some(code) => matches!(code, KeyCode::Char(_)),
+            None if input.is_paste() => true,
+            None => return false,
+        };
+        let lead = std::mem::take(&mut self.lead);
+        if is_text {
+            self.own = Field::new(lead.trim_start());
+        }
+        is_text
     }
 
     fn is_typing(&self) -> bool {
@@ -156,13 +170,21 @@ mod tests {
     fn a_question_takes_one_option_several_or_free_text() {
         check(false, false, "↓", "Always");
         check(false, true, " ↓↓ ", "Yes, No");
-        check(false, false, "in 5 minutes", "in 5 minutes");
+        check(false, false, "2", "Always");
+        check(false, true, "13", "Yes, No");
     }
 
     #[test]
-    fn words_typed_at_an_approval_do_not_approve() {
-        check(true, false, "y", "Yes");
-        check(true, false, "no", "No");
-        check(true, false, "hello", "No");
+    fn a_typed_answer_arrives_whole_even_if_it_starts_with_a_number() {
+        for words in ["in 5 minutes", "2 or 3 cups", "30 minutes", "42", "1.5"] {
+            check(false, false, words, words);
+        }
+    }
+
+    #[test]
+    fn words_typed_at_an_approval_choose_no_option() {
+        for words in ["deny", "no way", "wait 2", "7"] {
+            check(true, false, words, words);
+        }
     }
 }

@@ -10,7 +10,6 @@ use crate::protocol::wire::Attachment;
 
 /// All of a message's files together, which leaves room for the text in one protocol frame.
 const LIMIT: u64 = 12 << 20;
-const MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 const CLOSING: [char; 8] = ['.', ',', ';', ':', '!', '?', ')', '。'];
 
 #[derive(Debug, Default)]
@@ -53,8 +52,8 @@ pub fn gather(message: &str, cwd: &Path, home: &Home) -> Result<Mentions> {
 /// An image or a PDF as it is, or text as UTF-8 however it was saved.
 pub fn attachment(name: &str, data: Vec<u8>) -> Result<Attachment> {
     let name = name.to_owned();
-    if let Some(kind) = infer::get(&data).filter(|kind| MEDIA.contains(&kind.mime_type())) {
-        return Ok(Attachment { name, mime: kind.mime_type().to_owned(), data });
+    if let Some(mime) = paths::shown_media(&data) {
+        return Ok(Attachment { name, mime: mime.to_owned(), data });
     }
     match paths::decode_text(&data) {
         Ok(text) if !text.contains('\0') => {

@@ -41,6 +41,9 @@ impl Repl<'_> {
         let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let argument = argument.trim();
         match name {
+            "/exit" | "/quit" | "/clear" | "/new" | "/compact" if !argument.is_empty() => {
+                bail!("{name} takes nothing after it, so nothing was done")
+            }
             "/exit" | "/quit" => return Ok(Some(Flow::Exit)),
             "/help" | "/?" | "/" => self.help().await?,
             "/clear" | "/new" => self.clear().await?,

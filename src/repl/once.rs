@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::view::{self, Json, View};
 use super::{Chat, INTERRUPTED, Link, attach, look, turn};
+use crate::paths;
 use crate::terminal::{self, Output};
 
 pub struct Once {
@@ -18,9 +19,18 @@ pub struct Once {
 }
 
 pub async fn once(link: &Link<'_>, chat: &Chat, once: Once) -> Result<ExitCode> {
-    let (mut message, remarks) = chat.message(&once.prompt, link)?;
+    let (mut message, mut remarks) = chat.message(&once.prompt, link)?;
     message.new_chat = !once.resume;
-    match attach::attachment("standard input", once.piped)? {
+    let mut piped = once.piped;
+    // A diff of an old file, or text cut inside a character, has no file that could be saved anew.
+    if !piped.contains(&0)
+        && paths::shown_media(&piped).is_none()
+        && paths::decode_text(&piped).is_err()
+    {
+        piped = String::from_utf8_lossy(&piped).into_owned().into_bytes();
+        remarks.push("Bytes of the piped input that are not UTF-8 are sent as \u{fffd}".into());
+    }
+    match attach::attachment("standard input", piped)? {
         media if media.mime != "text/plain" => message.attachments.push(media),
         text => {
             let text = String::from_utf8_lossy(&text.data);

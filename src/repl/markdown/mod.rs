@@ -222,6 +222,12 @@ mod tests {
     }
 
     #[test]
+    fn arithmetic_keeps_its_stars() {
+        let lines = render("2*3*4, 2**3**2, *so* **it**'s 很**好**的", 80);
+        assert_eq!(text(&lines), "2*3*4, 2**3**2, so it's 很好的\n");
+    }
+
+    #[test]
     fn an_entity_cannot_smuggle_in_an_escape() {
         assert_eq!(text(&render("a&#27;[2Jb&#x202e;c", 80)), "a[2Jbc\n");
     }

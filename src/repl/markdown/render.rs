@@ -24,6 +24,16 @@ pub fn render(source: &str, columns: usize) -> Vec<Line<'static>> {
     let mut page = Page { columns, ..Page::default() };
     for (event, range) in parse(source) {
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
+                if is_inside_word(source, &range) =>
+            {
+                page.text("*")
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)
+                if is_inside_word(source, &range) =>
+            {
+                page.text("**")
+            }
             Event::Start(tag) => page.open(tag, source.get(..range.start).unwrap_or_default()),
             Event::End(tag) => page.close(tag),
             Event::Text(text) | Event::Html(text) => page.text(&text),
@@ -46,6 +56,13 @@ pub fn render(source: &str, columns: usize) -> Vec<Line<'static>> {
     }
     page.flush();
     page.lines
+}
+
+/// Stars between letters or digits are arithmetic: as emphasis, `2*3*4` would read as 234.
+fn is_inside_word(source: &str, range: &Range<usize>) -> bool {
+    let is_word = |c: char| c.is_ascii_alphanumeric();
+    source.get(..range.start).is_some_and(|before| before.ends_with(is_word))
+        && source.get(range.end..).is_some_and(|after| after.starts_with(is_word))
 }
 
 #[derive(Default)]

@@ -171,8 +171,9 @@ fn questions_are_answered_by_arrow_keys_or_in_words() {
 #[test]
 fn an_approval_shows_the_change_and_only_a_yes_makes_it() {
     let write = || Answer::call("write_file", json!({"path": "note.txt", "content": "hello\n"}));
-    let provider =
-        Provider::scripted([write(), Answer::text("refused"), write(), Answer::text("written")]);
+    let provider = Provider::scripted(
+        ["refused", "heard", "written"].into_iter().flat_map(|text| [write(), Answer::text(text)]),
+    );
     let home = Home::with(&provider, "[permissions]\nask = ['write_file']");
     let terminal = Terminal::repl(&home);
     terminal.enter("Write");
@@ -180,6 +181,11 @@ fn an_approval_shows_the_change_and_only_a_yes_makes_it() {
     assert!(screen.contains("+ hello") && !screen.contains("\"content\""), "{screen}");
     terminal.press("End Enter");
     terminal.settle_on("● refused");
+    terminal.enter("Please");
+    terminal.wait_for("› 1. Once");
+    terminal.enter("no way");
+    terminal.settle_on("● heard");
+    assert_contains(last_message(&provider), "no way");
     assert!(!home.project().join("note.txt").exists());
     terminal.enter("Again");
     terminal.wait_for("› 1. Once");

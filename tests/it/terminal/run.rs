@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::tmux::Terminal;
 use crate::support::provider::{last_prompt, messages};
-use crate::support::{Answer, Daemon, Home, Provider, assert_contains, signal};
+use crate::support::{Answer, Daemon, Home, Provider, Ran, assert_contains, signal};
 
 #[test]
 fn the_answer_goes_to_stdout_and_progress_to_stderr() {
@@ -117,6 +117,39 @@ fn a_piped_repl_takes_a_message_a_line_and_prints_only_answers() {
 fn bash_accepts_the_completions() {
     let home = Home::new();
     home.write("completions.bash", home.run(&["completions", "bash"]).ok());
+    assert!(!home.read("completions.bash").contains("__sandbox"));
     let script = r#". "$CRABTALK_HOME/completions.bash"; COMP_WORDS=(crabtalk doc); COMP_CWORD=1; _crabtalk crabtalk doc crabtalk; echo "${COMPREPLY[@]}""#;
     assert_eq!(home.program("bash").args(["-c", script]).output().unwrap().stdout, b"doctor\n");
+}
+
+#[test]
+fn text_that_starts_like_a_picture_or_mentions_a_pdf_stays_text() {
+    let provider = Provider::echo();
+    let home = Home::with(&provider, "");
+    for text in ["GIFT LIST: tea", "+ if start == b\"%PDF-\" {"] {
+        assert_eq!(home.run_with_input(&["run"], text).ok(), format!("You said: {text}\n"));
+        home.write(home.project().join("note.txt"), text);
+        home.run(&["run", "@note.txt"]).ok();
+        assert_contains(last_prompt(&provider.last_request()), text);
+    }
+}
+
+#[test]
+fn piped_bytes_that_are_not_utf8_are_replaced_with_a_remark() {
+    let provider = Provider::echo();
+    let home = Home::with(&provider, "");
+    home.write("old.diff", b"-caf\xe9\n+tea");
+    let input = std::fs::File::open(home.path("old.diff")).unwrap();
+    let ran = Ran::from(home.command(&["run"]).stdin(input).output().unwrap());
+    assert_contains(&ran.stderr, "not UTF-8");
+    assert_eq!(ran.ok(), "You said: -caf\u{fffd}\n+tea\n");
+}
+
+#[test]
+fn a_command_that_would_drop_the_rest_of_its_line_is_refused() {
+    let provider = Provider::echo();
+    let home = Home::with(&provider, "");
+    let ran = home.run_with_input(&[], "one\n/new idea: tea\ntwo\n");
+    assert_contains(ran.failed(), "/new takes nothing after it");
+    assert_eq!(messages(&provider.last_request()).len(), 4);
 }
