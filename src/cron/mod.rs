@@ -18,6 +18,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::block_in_place;
 use toml_edit::value;
 
+pub use file::read as read_jobs;
 pub use job::{Job, parse_moment, show};
 pub use outbox::Outbox;
 use timetable::Timetable;

@@ -1,5 +1,7 @@
 //! The doctor's checks, one function for each area. None of them changes anything.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 
 use super::Finding;
@@ -8,9 +10,11 @@ use crate::config::{Config, Provider, ProviderKind, Secret, edit, presets};
 use crate::llm::local;
 use crate::protocol::{Request, wire};
 use crate::tools::sandbox;
-use crate::{expect, mcp, memory, skills, tui};
+use crate::{cron, expect, mcp, memory, skills, tui};
 
 type Findings = Vec<Finding>;
+
+const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn all(context: &Context, offline: bool) -> Vec<(&'static str, Findings)> {
     let loaded = context.config();
@@ -25,12 +29,14 @@ pub async fn all(context: &Context, offline: bool) -> Vec<(&'static str, Finding
         areas.extend([
             ("keys", keys(config)),
             ("providers", providers),
-            ("models", models(context, config)),
+            ("models", models(context, config).await),
+            ("agents", agents(config)),
         ]);
         areas.extend([("mcp", servers), ("skills", skills)]);
     }
     areas.extend([
         ("memory", memory(context).await),
+        ("cron", jobs(context)),
         ("daemon", running(context, config).await),
         ("sandbox", confinement().await),
     ]);
@@ -59,10 +65,7 @@ fn files(context: &Context, loaded: &anyhow::Result<Config>) -> Findings {
     };
     let services =
         home.service_configs().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    for file in services
-        .filter(|file| file.extension().is_some_and(|extension| extension == "toml"))
-        .chain([home.crons()])
-    {
+    for file in services.filter(|file| file.extension().is_some_and(|it| it == "toml")) {
         findings.extend(
             edit::read(&file)
                 .err()
@@ -82,6 +85,7 @@ fn lacks_key(provider: &Provider) -> bool {
     let needs_one = provider.kind() != ProviderKind::Bedrock
         && presets::named(&provider.name).is_some_and(is_vendor);
     provider.api_key_command.is_none()
+        && !matches!(provider.kind(), ProviderKind::Ollama | ProviderKind::LlamaCpp)
         && provider.api_key.as_ref().map_or(needs_one, Secret::is_empty)
 }
 
@@ -119,6 +123,12 @@ async fn provider_answers(provider: &Provider, offline: bool) -> Finding {
             format!("{name} lists no models"),
             "Add one with `crabtalk config` (m).",
         );
+    } else if tui::lacks_url(provider) {
+        return Finding::fault(format!("{name} has no base URL"), "Set it with `crabtalk config`.");
+    } else if matches!(provider.kind(), ProviderKind::Azure | ProviderKind::Bedrock) {
+        return Finding::ok(format!(
+            "{name} was not contacted: it has no list of models to ask for"
+        ));
     } else if offline {
         return Finding::ok(format!("{name} was not contacted"));
     } else if lacks_key(provider) {
@@ -133,16 +143,13 @@ async fn provider_answers(provider: &Provider, offline: bool) -> Finding {
             );
         }
     };
-    // Aliases such as `-latest`, and Azure's deployments, are in no list.
+    // Aliases such as `-latest` are in no list.
     let is_offered = |model: &str| {
         offered.iter().any(|known| known.starts_with(model.trim_end_matches("-latest")))
     };
     let unknown: Vec<_> =
         provider.models.iter().map(String::as_str).filter(|model| !is_offered(model)).collect();
-    if unknown.is_empty()
-        || offered.is_empty()
-        || matches!(provider.kind(), ProviderKind::Azure | ProviderKind::Bedrock)
-    {
+    if unknown.is_empty() || offered.is_empty() {
         return Finding::ok(format!("{name} answers"));
     }
     Finding::warning(
@@ -151,24 +158,51 @@ async fn provider_answers(provider: &Provider, offline: bool) -> Finding {
     )
 }
 
-fn models(context: &Context, config: &Config) -> Findings {
+/// The models of providers that were made through the admin API, which only a running daemon knows.
+async fn dynamic_models(context: &Context, config: &Config) -> Vec<wire::ModelInfo> {
+    let asked = async { setup::listed_models(daemon::connect(context).await?).await };
+    let Ok(Ok(mut models)) = tokio::time::timeout(DAEMON_PATIENCE, asked).await else {
+        return Vec::new();
+    };
+    models.retain(|model| !config.providers.contains_key(&model.provider));
+    models
+}
+
+async fn models(context: &Context, config: &Config) -> Findings {
     let mut findings = Vec::new();
     let pulled = local::list(&context.home).unwrap_or_else(|error| {
         findings.push(Finding::fault(format!("{error:#}"), "Make the models folder readable."));
         Vec::new()
     });
+    let dynamic = dynamic_models(context, config).await;
+    // The providers of a model, by name.
+    let servers = |model: &str| {
+        let listing = config.enabled_providers().filter(|it| it.models.iter().any(|m| m == model));
+        let made = dynamic.iter().filter(|it| it.name == model).map(|it| it.provider.as_str());
+        let is_pulled = pulled.iter().any(|here| here.name.eq_ignore_ascii_case(model));
+        Vec::from_iter(
+            listing.map(|it| it.name.as_str()).chain(made).chain(is_pulled.then_some("local")),
+        )
+    };
+    let resolve = |name: &'_ String| config.aliases.get(name).unwrap_or(name).clone();
+    for (model, provider) in &config.pins {
+        if !servers(&resolve(model)).contains(&provider.as_str()) {
+            findings.push(Finding::warning(
+                format!("{model} is pinned to {provider}, which does not serve it"),
+                "Correct or remove its line in [pins].",
+            ));
+        }
+    }
     if config.active_model().is_none() {
         findings.push(Finding::fault(
             "no model is active",
             "Run `crabtalk` to set one up, or choose one with `crabtalk config` (a).",
         ));
     }
-    for (agent, model) in
-        config.agents.values().filter_map(|agent| Some((&agent.name, agent.model.as_deref()?)))
-    {
-        if setup::is_served(config, model)
-            || pulled.iter().any(|here| here.name.eq_ignore_ascii_case(model))
-        {
+    for agent in config.agents.values() {
+        let Some(model) = agent.model.as_ref().filter(|model| !model.is_empty()) else { continue };
+        let (agent, model) = (&agent.name, &resolve(model));
+        if !servers(model).is_empty() {
             findings.push(Finding::ok(format!("{agent} uses {model}")));
         } else {
             let pull = if local::is_model_name(model) {
@@ -207,6 +241,34 @@ fn models(context: &Context, config: &Config) -> Findings {
         });
     }
     findings
+}
+
+fn agents(config: &Config) -> Findings {
+    let unread = config.agents.values().filter_map(|agent| {
+        let error = std::fs::read(agent.prompt.as_ref()?).err()?;
+        let (name, path) = (&agent.name, agent.prompt.as_ref()?.display());
+        Some(Finding::fault(
+            format!("{name} runs without its prompt: cannot read {path}: {error}"),
+            "Restore the file, or correct the agent's `prompt`.",
+        ))
+    });
+    or_ok(unread.collect(), format!("{} defined, none without its prompt", config.agents.len()))
+}
+
+fn jobs(context: &Context) -> Findings {
+    let path = context.home.crons();
+    let fix = format!("Correct {}, then run `crabtalk --reload`.", path.display());
+    let (jobs, warnings) = match cron::read_jobs(&path) {
+        Ok(read) => read,
+        Err(error) => return vec![Finding::fault(format!("{error:#}"), fix)],
+    };
+    let (now, zone) = (jiff::Timestamp::now(), jiff::tz::TimeZone::system());
+    let stuck = jobs.iter().filter_map(|job| {
+        let error = job.next_after(now, &zone).err()?;
+        Some(Finding::fault(format!("job {} never runs: {error:#}", job.id), &fix))
+    });
+    let findings = warnings.iter().map(|warning| Finding::warning(warning, &fix)).chain(stuck);
+    or_ok(findings.collect(), format!("{} scheduled, none broken", jobs.len()))
 }
 
 fn can_run_models() -> anyhow::Result<()> {
@@ -278,8 +340,7 @@ async fn running(context: &Context, config: Option<&Config>) -> Findings {
         )];
     };
     let asked = async { expect!(client, Request::GetStats(wire::GetStats {}) => Stats) };
-    let Ok(Ok(stats)) = tokio::time::timeout(std::time::Duration::from_secs(10), asked).await
-    else {
+    let Ok(Ok(stats)) = tokio::time::timeout(DAEMON_PATIENCE, asked).await else {
         return vec![Finding::fault(
             "it is running but does not answer; `crabtalk logs` may say why",
             RESTART,

@@ -14,7 +14,8 @@ pub fn check(home: &Home, config: Option<&Config>) -> Vec<Finding> {
     };
     let is_reachable = root_mode & 0o011 != 0;
     let holds_keys = config.is_none_or(has_written_key);
-    let mut secrets = vec![home.tcp_token(), home.socket()];
+    let mut secrets = entries(&home.run());
+    secrets.retain(|path| path.extension().is_some_and(|it| it == "token" || it == "sock"));
     secrets
         .extend([home.tokens(), home.service_configs()].iter().flat_map(|folder| entries(folder)));
     secrets.extend(holds_keys.then(|| home.config()));

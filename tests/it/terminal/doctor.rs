@@ -75,3 +75,46 @@ fn a_syntax_error_in_the_manifest_is_a_fault_and_no_agent_runs() {
     assert_contains(home.run(&["run", "--agent", "poet", "hi"]).failed(), "CrabTalk.toml:2");
     assert!(provider.server.requests().is_empty());
 }
+
+#[test]
+fn providers_that_cannot_be_asked_for_a_list_or_need_no_key_are_no_fault() {
+    let provider = Provider::echo();
+    let more = format!(
+        r#"
+        [provider.azure]
+        base_url = "http://127.0.0.1:1"
+        api_key = "azure-key"
+        models = ["gpt-4o"]
+        [provider.ollama]
+        kind = "ollama"
+        base_url = "{}/v1"
+        api_key = ""
+        models = ["mock-2"]
+        "#,
+        provider.server.url()
+    );
+    let home = Home::with(&provider, &more);
+    set_permissions(home.path(""), Permissions::from_mode(0o700)).unwrap();
+    assert_contains(home.run(&["doctor"]).ok(), "ollama answers");
+}
+
+#[test]
+fn a_dead_job_alias_pin_or_prompt_and_an_open_admin_token_are_found() {
+    let provider = Provider::echo();
+    let more = "[aliases]\nfast = 'gone'\n[pins]\nmock-2 = 'nobody'\n\
+        [agents.poet]\nmodel = 'fast'\nprompt = 'poet.md'";
+    let home = Home::with(&provider, more);
+    home.write("crons.toml", "[[cron]]\nschedule = '0 25 * * *'\nprompt = 'Tea'\n");
+    home.write("run/admin.token", "secret");
+    set_permissions(home.path("run/admin.token"), Permissions::from_mode(0o644)).unwrap();
+    let report = home.run(&["doctor", "--offline"]).stdout;
+    for part in [
+        "poet uses gone, which no enabled provider lists",
+        "mock-2 is pinned to nobody",
+        "poet runs without its prompt",
+        "job 1 never runs",
+        "admin.token is open to other users",
+    ] {
+        assert_contains(&report, part);
+    }
+}
