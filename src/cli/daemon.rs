@@ -11,6 +11,8 @@ use crate::protocol::{Request, wire};
 use crate::service::{self, Service};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk daemon --serve -v")]
 pub struct Args {
     /// The same as leaving it out; service units say it
     #[arg(value_parser = ["run"])]

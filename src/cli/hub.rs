@@ -15,6 +15,9 @@ use crate::service;
 use crate::terminal::clean;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk hub search browser
+  crabtalk hub install microsoft/playwright")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -45,6 +48,8 @@ enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk pull microsoft/playwright --yes")]
 pub struct PullArgs {
     /// <scope>/<name>
     package: PackageId,

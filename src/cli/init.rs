@@ -11,6 +11,8 @@ use crate::paths::write_atomic;
 pub(super) const STARTER_FILE: &str = "crabllm.toml";
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk init --out gateway.toml")]
 pub struct Args {
     /// The file to write
     #[arg(short, long, value_name = "FILE", default_value = STARTER_FILE)]

@@ -8,6 +8,9 @@ use super::Context;
 use crate::service::{self, LogArgs};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk logs --follow
+  crabtalk logs telegram -n 200")]
 pub struct Args {
     /// The service, such as `telegram`
     #[arg(default_value = "daemon")]

@@ -21,6 +21,10 @@ use crate::search::excerpt;
 const LOGIN_TIME: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk mcp add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
+  crabtalk mcp add tracker https://example.com/mcp
+  crabtalk mcp login tracker")]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,

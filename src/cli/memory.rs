@@ -14,6 +14,9 @@ use crate::{paths, terminal};
 const CELL_BYTES: usize = 100;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk memory search 'deploy day'
+  crabtalk memory list --json")]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,

@@ -19,6 +19,10 @@ Examples:
 Set HF_TOKEN for a gated repository, and HF_ENDPOINT for a mirror.";
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk model pull Qwen/Qwen3-4B-GGUF:Q4_K_M
+  crabtalk model pull llama3.2:3b
+  crabtalk model search gemma")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

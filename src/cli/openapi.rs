@@ -8,6 +8,8 @@ use anyhow::Result;
 use crate::gateway::docs;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk openapi --format html > api.html")]
 pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Json)]
     format: Format,

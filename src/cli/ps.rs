@@ -87,6 +87,8 @@ async fn tasks(context: &Context) -> Result<Vec<Task>> {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk service start telegram")]
 pub struct ServiceArgs {
     #[command(subcommand)]
     command: Command,

@@ -21,6 +21,9 @@ use crate::paths::Home;
 use crate::router::Router;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk serve
+  crabtalk serve --config crabllm.toml --bind 0.0.0.0:8080")]
 pub struct Args {
     /// The config file [default: the home folder's, or else ./crabllm.toml]
     #[arg(short, long, value_name = "FILE")]

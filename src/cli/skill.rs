@@ -14,6 +14,9 @@ use crate::{frontmatter, paths};
 const DESCRIPTION_BYTES: usize = 80;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crabtalk skill new check-feeds
+  crabtalk skill disable check-feeds")]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
