@@ -130,8 +130,13 @@ impl Provider {
                 return Some(format!("https://bedrock-runtime.{}.amazonaws.com", self.region()));
             }
             (None, kind) => {
-                let own = presets::named(&self.name).filter(|preset| preset.kind == kind);
-                own.or(presets::ALL.iter().find(|preset| preset.kind == kind))?.base_url
+                let usual = presets::ALL.iter().find(|preset| preset.kind == kind)?;
+                match presets::named(&self.name) {
+                    Some(own) if own.kind == kind => own.base_url,
+                    // Named after one vendor, with the kind of another: whose key it holds is unclear.
+                    Some(_) if usual.key_variable.is_some() => return None,
+                    _ => usual.base_url,
+                }
             }
         };
         (!url.is_empty()).then(|| url.to_owned())
@@ -219,6 +224,8 @@ mod tests {
     fn a_missing_url_never_sends_one_vendors_key_to_another() {
         assert_eq!(provider("cloudflare", "").unwrap().url(), None);
         assert_eq!(provider("mine", "base_url = ''").unwrap().url(), None);
+        assert_eq!(provider("deepseek", "kind = 'anthropic'").unwrap().url(), None);
+        assert!(provider("qwen", "kind = 'ollama'").unwrap().url().is_some());
     }
 
     #[test]
