@@ -121,6 +121,9 @@ impl Decoding {
             Ok(None) => Some(self.decoder.finish(&mut self.events)),
             Err(fault) => Some(Err(fault)),
         };
+        if let Some(Err(fault)) = &mut self.end {
+            self.feed.upstream().heed(fault);
+        }
     }
 
     /// Keeps `estimated` true of the usage in the events that it hands out.

@@ -91,6 +91,10 @@ impl Feed {
         read_body(self.body, REPLY_LIMIT).await.map_err(|error| broke_off(&self.upstream, &error))
     }
 
+    pub fn upstream(&self) -> &Arc<Upstream> {
+        &self.upstream
+    }
+
     pub fn fell_silent(&self, idle: Duration) -> Fault {
         let name = &self.upstream.config().name;
         let message =

@@ -3,6 +3,7 @@
 //! Nothing here runs unless the client's connection polls it. That gives back-pressure, and makes
 //! a hang-up drop the provider's connection and settle the account.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use super::ledger::Reservation;
 use crate::chat::{EventStream, Fault, FaultKind};
 use crate::config::Config;
 use crate::llm::dialect::{self, Encoder, Format, Relay};
+use crate::llm::provider::Upstream;
 
 type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
 
@@ -57,6 +59,7 @@ impl Pace {
         reservation.first_token();
         let relaying = Relaying {
             first: Some(first),
+            upstream: feed.upstream().clone(),
             feed: Some(feed),
             relay,
             reservation: Some(reservation),
@@ -108,6 +111,7 @@ struct Relaying {
     first: Option<Result<Bytes, Fault>>,
     /// Gone once the provider has no more to say.
     feed: Option<Feed>,
+    upstream: Arc<Upstream>,
     relay: Relay,
     /// Gone once settled.
     reservation: Option<Reservation>,
@@ -133,7 +137,7 @@ impl Relaying {
         }
         Some(chunk.unwrap_or_else(|fault| {
             self.feed = None;
-            self.relay.fail(&fault)
+            self.upstream.redact(self.relay.fail(&fault))
         }))
     }
 

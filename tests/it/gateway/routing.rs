@@ -119,6 +119,19 @@ fn a_key_that_is_quoted_in_an_error_with_status_200_is_not_shown_either() {
 }
 
 #[test]
+fn a_key_that_is_quoted_in_an_error_in_the_middle_of_a_stream_is_masked() {
+    let echo = Server::start(|_| {
+        let first = json!({"choices": [{"index": 0, "delta": {"content": "half"}}]});
+        let error = json!({"error": {"message": format!("bad key {SECRET}")}});
+        Reply::new(200, SSE, format!("data: {first}\n\ndata: {error}\n\n"))
+    });
+    let gateway = Gateway::start(&provider("a", &echo, ""));
+    for path in [CHAT, MESSAGES] {
+        assert_contains(gateway.post(path, hello("m", true)).text(), "bad key ****");
+    }
+}
+
+#[test]
 fn a_key_that_google_refuses_with_a_400_fails_over_like_any_other() {
     let google = Server::start(|_| {
         Reply::json(400, json!({"error": {"code": 400, "message": "API key not valid."}}))
