@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use wide::u8x64;
+use wide::u8x16;
 
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 64;
@@ -141,25 +141,19 @@ impl<'a, V: FnMut(&Member)> Scanner<'a, V> {
 
 /// Where a well-formed string ends, given the text after its opening quote.
 fn closing_quote(text: &[u8]) -> Option<usize> {
-    let (mut start, mut escaped) = (0, 0);
+    let (mut start, mut escaped) = (0, 0_u64);
     loop {
         let rest = text.get(start..)?;
-        let marks = match rest.first_chunk() {
-            Some(block) => Marks::of(block),
+        let mut stops = match rest.first_chunk() {
+            Some(block) => stops_in(block),
             // A string that does not close runs into these zeros, and is refused there.
             None => {
                 let mut block = [0; BLOCK];
                 block.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
-                Marks::of(&block)
+                stops_in(&block)
             }
         };
-        let mut stops = (marks.quotes | marks.backslashes | marks.controls) & !escaped;
-        escaped = 0;
-        // Most escapes in prose are `\n` and `\"`, and those can be passed all at once.
-        let pairs = stops & marks.backslashes & (marks.quotes | marks.letters_n) >> 1;
-        if pairs == stops & marks.backslashes {
-            stops &= !(pairs | pairs << 1);
-        }
+        stops &= !std::mem::take(&mut escaped);
         while stops != 0 {
             let at = stops.trailing_zeros() as usize;
             match rest.get(at..)? {
@@ -176,26 +170,15 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// A bit for each byte of a block that is of that kind.
-struct Marks {
-    quotes: u64,
-    backslashes: u64,
-    letters_n: u64,
-    controls: u64,
-}
-
-impl Marks {
-    #[inline(always)]
-    fn of(block: &[u8; BLOCK]) -> Self {
-        let block = u8x64::from_array(*block);
-        let equal = |byte| block.simd_eq(u8x64::splat(byte)).to_bitmask();
-        Self {
-            quotes: equal(b'"'),
-            backslashes: equal(b'\\'),
-            letters_n: equal(b'n'),
-            controls: block.min(u8x64::splat(0x1F)).simd_eq(block).to_bitmask(),
-        }
-    }
+/// A bit for each quote, backslash and control character.
+#[inline(always)]
+fn stops_in(block: &[u8; BLOCK]) -> u64 {
+    block.as_chunks().0.iter().rev().fold(0, |stops, lane| {
+        let lane = u8x16::from_array(*lane);
+        let control = lane.min(u8x16::splat(0x1F)).simd_eq(lane);
+        let found = control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
+        stops << 16 | u64::from(found.to_bitmask())
+    })
 }
 
 /// Panics unless serde_json judges `json` as we do, and finds the same members.
