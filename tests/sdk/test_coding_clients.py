@@ -82,6 +82,30 @@ def test_claude_keeps_its_signed_thinking_when_a_tool_is_added_in_the_middle_of_
     assert (providers.last.thinks, providers.last.signatures) == (True, 1)
 
 
+@pytest.mark.parametrize("kind", ["adaptive", "enabled"])
+def test_claude_takes_over_another_models_turn_without_thinking_or_the_edit_that_clears_it(
+    sdks: Sdks, providers: Providers, kind: str
+):
+    providers.say(Reply([Thinking("Hm."), Call("a", "clock", {})]))
+    begun = post(sdks, MESSAGES, GEMINI, tools=[tool("clock")]).json["content"]
+    result = {"type": "tool_result", "tool_use_id": begun[-1]["id"]}
+    edits = [{"type": "clear_thinking_20251015"}, {"type": "clear_tool_uses_20250919"}]
+    body = {
+        "model": "fast",
+        "max_tokens": 4000,
+        "thinking": {"type": kind} | ({"budget_tokens": 2048} if kind == "enabled" else {}),
+        "context_management": {"edits": edits},
+        "messages": [
+            *HI,
+            {"role": "assistant", "content": begun},
+            {"role": "user", "content": [result]},
+        ],
+    }
+    response = send(sdks, MESSAGES, json.dumps(body).encode(), {"anthropic-beta": "context"})
+    assert response.status == 200, response.body
+    assert providers.last.body["context_management"] == {"edits": edits[1:]}
+
+
 def test_a_system_turn_that_has_been_cleared_or_holds_only_settings_says_nothing(
     sdks: Sdks, providers: Providers
 ):

@@ -31,8 +31,8 @@ pub fn splice(inbound: &Inbound, target: &Target) -> Result<(Bytes, bool), Fault
             chat_history(body, target, &mut splice)?;
         }
         Format::Messages => {
-            claude_thinking(inbound, target, &mut splice)?;
-            messages_history(body, target, &mut splice)?;
+            let unthinking = messages_history(body, target, &mut splice)?;
+            claude_thinking(inbound, target, unthinking, &mut splice)?;
         }
         Format::Responses => responses_history(body, target, &mut splice)?,
     }
@@ -121,20 +121,27 @@ fn unlabel(item: &mut Value, target: &Target) -> bool {
     }
 }
 
-/// A client cannot know which kind of thinking the model behind an alias takes.
-fn claude_thinking(inbound: &Inbound, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
+/// A client cannot know which kind of thinking the model behind an alias takes. An `unthinking`
+/// turn, one that began without thinking, cannot go on with a budget for it.
+fn claude_thinking(
+    inbound: &Inbound,
+    target: &Target,
+    unthinking: bool,
+    splice: &mut Splice,
+) -> Result<(), Fault> {
     let Some(thinking) = inbound.json().get::<Item>("thinking")? else { return Ok(()) };
     let kind = thinking.get("type").and_then(Value::as_str).unwrap_or_default();
     match (kind, target.rules.thinking) {
         ("disabled", _) if target.rules.always_thinks => splice.remove("thinking"),
         ("enabled", Thinking::Adaptive) => splice.set("thinking", json!({ "type": "adaptive" })),
+        ("enabled", _) if unthinking => remove_thinking(inbound.json(), splice)?,
         ("adaptive", style @ (Thinking::Budget | Thinking::None)) => {
-            let cap = inbound.max_tokens().filter(|_| style == Thinking::Budget);
+            let cap = inbound.max_tokens().filter(|_| style == Thinking::Budget && !unthinking);
             match cap.and_then(|cap| claude_budget(budget_of(Effort::Medium), cap)) {
                 Some(budget) => {
                     splice.set("thinking", json!({ "type": "enabled", "budget_tokens": budget }));
                 }
-                None => splice.remove("thinking"),
+                None => remove_thinking(inbound.json(), splice)?,
             }
             if let Some(mut output) = inbound.json().get::<Item>("output_config")? {
                 output.shift_remove("effort");
@@ -146,10 +153,24 @@ fn claude_thinking(inbound: &Inbound, target: &Target, splice: &mut Splice) -> R
     Ok(())
 }
 
-fn messages_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
+/// Anthropic refuses the edit that clears old thinking unless thinking is on.
+fn remove_thinking(body: &JsonBody, splice: &mut Splice) -> Result<(), Fault> {
+    splice.remove("thinking");
+    if let Some(mut context) = body.get::<Item>("context_management")?
+        && let Some(Value::Array(edits)) = context.get_mut("edits")
+    {
+        let clears = |kind: &str| kind.starts_with("clear_thinking");
+        edits.retain(|edit| !edit.get("type").and_then(Value::as_str).is_some_and(clears));
+        splice.set("context_management", context);
+    }
+    Ok(())
+}
+
+/// Says whether the edited history resumes a turn that does not begin with thinking.
+fn messages_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<bool, Fault> {
     let fold = !target.rules.system_turns && has_role(body, "system");
     if !fold && !is_foreign(body, target) {
-        return Ok(());
+        return Ok(false);
     }
     let mut messages: Vec<Item> = body.get("messages")?.unwrap_or_default();
     if fold {
@@ -176,13 +197,9 @@ fn messages_history(body: &JsonBody, target: &Target, splice: &mut Splice) -> Re
         });
         before == 0 || !blocks.is_empty()
     });
-    if resumes_unthinking(&messages)
-        && matches!(body.get("thinking")?, Some(t) if is(&t, "type", "enabled"))
-    {
-        splice.remove("thinking");
-    }
+    let unthinking = resumes_unthinking(&messages);
     splice.set("messages", messages);
-    Ok(())
+    Ok(unthinking)
 }
 
 /// Whether the history ends inside a tool-using turn that does not begin with thinking.

@@ -180,10 +180,8 @@ impl Inbound {
 
     /// Whether a system turn adds or withdraws a tool, which the system prompt has no way to say.
     fn changes_tools(&self) -> bool {
-        static TOOL: LazyLock<Key> = LazyLock::new(|| Key::new("tool"));
-        static KIND: LazyLock<Key> = LazyLock::new(|| Key::new("type"));
         let is_change = |kind: &[u8]| matches!(kind, b"tool_addition" | b"tool_removal");
-        TOOL.is_set(self.body()) && KIND.strings(self.body()).any(is_change)
+        self.body.noted(Noted::Kind).any(is_change)
     }
 
     /// Clients put images in tool messages, though Chat allows only text there.

@@ -46,6 +46,10 @@ def read(seen: Seen, key: str) -> None:
     )
     need(body.get("temperature", 1) <= 1, "temperature: range: 0..1")
     check_claude(seen, body.get("thinking", {}), sampling)
+    need(
+        seen.thinks or "clear_thinking" not in str(body.get("context_management")),
+        "thinking can be cleared only while it is on",
+    )
 
 
 def check_claude(seen: Seen, thinking: Json, sampling: set[str]) -> None:
