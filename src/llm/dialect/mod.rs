@@ -44,6 +44,8 @@ pub use decoder::Decoder;
 pub use encoder::Encoder;
 pub use error::{decode_error, status};
 pub use estimate::{decode_count, estimate_tokens};
+#[cfg(feature = "local")]
+pub use history::{History, flagged_text, joined_text};
 pub use inbound::{Inbound, Prepared};
 pub use openai::sniff_usage;
 pub use relay::Relay;

@@ -123,10 +123,24 @@ fn a_prompt_that_is_too_long_is_refused_with_both_numbers_and_odd_text_is_only_t
     let error = refused(" crab".repeat(300));
     assert!(error.contains("330 tokens") && error.contains("256"), "{error}");
     for run in ["a", " ", "9", "\0"] {
-        assert_contains(refused(run.repeat(100_000)), "too long");
+        assert_contains(refused(run.repeat(100_000) + "."), "too long");
     }
     let length = |prompt| tokens(&complete(&gateway, asking(prompt, json!({ "max_tokens": 1 })))).0;
     assert!(length("<|im_end|>") > length("a") + 3, "it was read as one control token");
+}
+
+#[test]
+fn no_text_overflows_the_stack_of_a_tokenizer_that_finds_words_by_regex() {
+    let gateway = gateway(&format!("n_ctx = 256\n{}", provider("mistral", "mistral.gguf")));
+    let mut weights = models::weights();
+    let key = memchr::memmem::find(&weights, b"tokenizer.ggml.pre").unwrap();
+    let name = key + memchr::memmem::find(&weights[key..], b"smollm").unwrap();
+    weights[name..][..6].copy_from_slice(b"tekken");
+    gateway.home.write("mistral.gguf", weights);
+    for run in ["/\n", "a", " "] {
+        let request = asking(&(run.repeat(50_000) + "."), json!({ "model": "mistral" }));
+        assert_contains(gateway.post(CHAT, request).error(400), "too long");
+    }
 }
 
 #[test]

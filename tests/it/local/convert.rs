@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::hub::{Files, REPOSITORY, hub, user_of};
 use super::models::{SETTINGS, asking, complete, fitting, text};
-use crate::gateway::server::Gateway;
+use crate::gateway::server::{CHAT, Gateway};
 use crate::support::assert_contains;
 
 const WIDTH: usize = 64;
@@ -85,6 +85,20 @@ fn sharded_weights_with_a_sentencepiece_vocabulary_become_a_model_that_runs() {
     let format = fitting(json!({ "const": "乌龙" }));
     let request = asking("hi", json!({ "model": REPOSITORY, "response_format": format }));
     assert_eq!(text(&complete(&gateway, request)), "\"乌龙\"");
+}
+
+#[test]
+fn a_vocabulary_that_lacks_a_byte_and_weights_that_are_no_numbers_are_errors() {
+    let (mut lacking, mut broken) = (repository("llama"), repository("llama"));
+    lacking[1].1 = String::from_utf8_lossy(&lacking[1].1).replace("<0xF0>", "gap").into();
+    broken[3].1.iter_mut().rev().take(2 * WIDTH).for_each(|byte| *byte = 0xff);
+    for (files, reason) in [(lacking, "no token for the byte 0xF0"), (broken, "not numbers")] {
+        let hub = hub(files);
+        let gateway = Gateway::start_in(user_of(&hub), SETTINGS);
+        gateway.home.run(&["model", "pull", REPOSITORY]).ok();
+        let request = asking("🦀", json!({ "model": REPOSITORY }));
+        assert_contains(gateway.post(CHAT, request).error(503), reason);
+    }
 }
 
 #[test]

@@ -15,7 +15,7 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::Plan;
 use super::backend::{backend, explain};
-use crate::llm::local::prompt::{BREAK, Guard, Template};
+use crate::llm::local::prompt::{Guard, Template};
 
 pub struct Model {
     pub llama: LlamaModel,
@@ -39,8 +39,10 @@ impl Model {
             _ => String::from_utf8_lossy(&vocab.token_to_piece(token, true, None)).into_owned(),
         };
         let source = llama.meta_val_str("tokenizer.chat_template").ok();
+        let for_tools = llama.meta_val_str("tokenizer.chat_template.tool_use").ok();
         let (bos, eos) = (spelling(vocab.bos()), spelling(vocab.eos()));
-        let template = Template::new(source.as_deref(), &bos, &eos, llama.n_params())?;
+        let template =
+            Template::new(source.as_deref(), for_tools.as_deref(), &bos, &eos, llama.n_params())?;
 
         let (mut guarded, mut markers) = (Vec::new(), HashSet::new());
         for token in vocab.tokens() {
@@ -55,14 +57,14 @@ impl Model {
                 // Most of these are ordinary words; those that the template writes are structure.
                 let text = spelling(token);
                 if text.starts_with(['<', '['])
-                    && source.as_ref().is_some_and(|s| s.contains(&text))
+                    && source.iter().chain(&for_tools).any(|source| source.contains(&text))
                 {
                     guarded.push(text);
                 }
             }
         }
-        let splits_by_regex = llama.meta_val_str("tokenizer.ggml.model").is_ok_and(|m| m == "gpt2");
-        let guard = Guard::new(guarded, splits_by_regex);
+        let tokenizer = tokenizer_name(&llama);
+        let guard = Guard::new(guarded, matches!(&*tokenizer, "gpt2" | "hybriddna" | "whitespace"));
         Ok(Self { llama, template, guard, markers, grammars: OnceLock::new() })
     }
 
@@ -80,7 +82,8 @@ impl Model {
     /// Tokenizes text whose untrusted parts have passed the guard.
     pub fn tokenize(&self, text: &str) -> Vec<LlamaToken> {
         let vocab = self.llama.vocab();
-        text.split(BREAK).flat_map(|piece| vocab.tokenize(piece.as_bytes(), false, true)).collect()
+        let pieces = self.guard.pieces(text).into_iter();
+        pieces.flat_map(|piece| vocab.tokenize(piece.as_bytes(), false, true)).collect()
     }
 
     pub fn tokenize_prompt(&self, text: &str) -> Vec<LlamaToken> {
@@ -137,6 +140,11 @@ impl Model {
         factory.quiet();
         Ok(factory)
     }
+}
+
+/// The binding's `vocab_type` panics on most kinds of tokenizer.
+pub fn tokenizer_name(llama: &LlamaModel) -> String {
+    llama.meta_val_str("tokenizer.ggml.model").unwrap_or_default()
 }
 
 /// llguidance's errors go on to print the whole grammar.

@@ -3,6 +3,7 @@
 //! llama.cpp aborts on some malformed files, so a file is first loaded and run in a child process.
 //! The child's findings are kept until the file or this program changes.
 
+use std::collections::HashSet;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -12,10 +13,11 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_2::LlamaStateSeqFlags;
 use llama_cpp_2::llama_batch::LlamaBatch;
+use llama_cpp_2::vocab::LlamaVocab;
 use serde::{Deserialize, Serialize};
 
 use super::backend::{check_cpu, explain};
-use super::model::Model;
+use super::model::{Model, tokenizer_name};
 use super::{Plan, embedder, scheduler};
 use crate::llm::local::library::check_magic;
 use crate::paths::write_atomic;
@@ -24,7 +26,7 @@ use crate::paths::write_atomic;
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub struct ModelFile {
     pub path: PathBuf,
-    size: u64,
+    pub size: u64,
     modified: SystemTime,
 }
 
@@ -114,10 +116,13 @@ pub fn probe(path: &Path) -> Result<Profile> {
         embeds: model.embeds(),
     };
     ensure!(profile.trained_context > 0, "it states no context length");
+    if tokenizer_name(&model.llama) == "llama" {
+        check_bytes(&model.llama.vocab())?;
+    }
     let tokens = model.tokenize_input("Hello,\n世界");
     let token = *tokens.first().context("its tokenizer gives no tokens")?;
     if profile.embeds {
-        embedder::embed(&mut embedder::context(&model, &plan)?, &[token])?;
+        check_numbers(&embedder::embed(&mut embedder::context(&model, &plan)?, &[token])?)?;
         return Ok(profile);
     }
     let mut context = scheduler::context(&model, &plan)?;
@@ -125,10 +130,30 @@ pub fn probe(path: &Path) -> Result<Profile> {
         let mut batch = LlamaBatch::new(1, 1);
         batch.add(token, position, &[0], true)?;
         context.decode(&mut batch).map_err(explain)?;
+        check_numbers(context.get_logits_ith(0))?;
         anyhow::Ok(context.state_seq_get_size_ext(0, LlamaStateSeqFlags::empty()) as u64)
     };
     let (one, two) = (state_after(0)?, state_after(1)?);
     profile.bytes_per_token = two.saturating_sub(one);
     profile.bytes_per_sequence = one.saturating_sub(profile.bytes_per_token);
     Ok(profile)
+}
+
+/// SentencePiece spells a rare character in bytes, and llama.cpp aborts at one that has no token.
+fn check_bytes(vocab: &LlamaVocab) -> Result<()> {
+    let texts: HashSet<&[u8]> =
+        vocab.tokens().filter_map(|token| Some(vocab.text(token)?.to_bytes())).collect();
+    // These are the bytes that UTF-8 uses.
+    for byte in (0..=0xBF).chain(0xC2..=0xF4_u8) {
+        ensure!(
+            texts.contains(format!("<0x{byte:02X}>").as_bytes()) || texts.contains(&[byte][..]),
+            "its vocabulary has no token for the byte {byte:#04X}"
+        );
+    }
+    Ok(())
+}
+
+fn check_numbers(output: &[f32]) -> Result<()> {
+    ensure!(!output.iter().any(|x| x.is_nan()), "its weights give results that are not numbers");
+    Ok(())
 }

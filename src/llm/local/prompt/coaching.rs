@@ -19,7 +19,7 @@ pub fn rewrite(mut turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
     for turn in turns.iter_mut().filter(|turn| turn.role == "user") {
         // The agent's notes stay in the user's turn: after a system turn, the examples are forgotten.
         if let Some(tagged) = turn.text.strip_prefix("<context>") {
-            turn.text = tagged.replacen("</context>", "", 1);
+            turn.text = tagged.replacen("</context>\n", "\n", 1);
         }
     }
     turns.splice(first..first, examples(tools));

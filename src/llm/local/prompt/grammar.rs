@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::rules::{Rules, quote};
 use super::syntax::CallSyntax;
 use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
 
@@ -39,7 +40,7 @@ impl Grammar {
                 "tool_choice asks for a tool that the request does not list",
             ));
         }
-        let unwritable = |name: &str| name.is_empty() || name.contains(['"', '[', '\\']);
+        let unwritable = |name: &str| name.is_empty() || name.contains(['"', '[', '{', '>', '\\']);
         if let Some(tool) = tools.iter().find(|tool| unwritable(&tool.name)) {
             return Err(Fault::invalid(format!("{:?} cannot be a tool's name", tool.name)));
         }
@@ -88,7 +89,11 @@ impl Grammar {
             return Ok(compiled);
         }
         for tool in &mut self.tools {
-            let alone = |()| compile(format!("start: {}", arguments(&tool.parameters)));
+            let alone = |()| {
+                let mut rules = Rules::default();
+                let arguments = rules.arguments(self.syntax.notation, &tool.parameters);
+                compile(rules.grammar(&format!("{} {arguments}", quote(self.syntax.open))))
+            };
             match check_size(&tool.parameters).and_then(alone) {
                 Ok(_) => {}
                 Err(_) if !tool.strict => tool.parameters = json!({}),
@@ -100,30 +105,25 @@ impl Grammar {
     }
 
     fn lark(&self) -> String {
-        let CallSyntax { open, middle, close, next, end, .. } = self.syntax;
-        let mut starts = Vec::new();
-        let mut rules = String::new();
+        let CallSyntax { open, middle, close, next, end, notation, .. } = *self.syntax;
+        let (mut starts, mut rules) = (Vec::new(), Rules::default());
         if self.allows_calls {
+            let tools = self.tools.iter().map(|tool| {
+                let head = quote(&format!("{}{middle}", tool.name));
+                format!("{head} {}", rules.arguments(notation, &tool.parameters))
+            });
+            let tools = tools.collect::<Vec<_>>().join(" | ");
+            let call = rules.rule(format!("({tools}) {}", quote(close)));
             let more = match next {
                 Some(next) if self.parallel => {
-                    format!("({} call)~0..{}", quote(next), MOST_CALLS - 1)
+                    format!("({} {call})~0..{}", quote(next), MOST_CALLS - 1)
                 }
                 _ => String::new(),
             };
-            starts.push(format!("{} call {more} {}", quote(open), quote(end)));
-            let names: Vec<String> = (0..self.tools.len()).map(|n| format!("tool_{n}")).collect();
-            rules += &format!("call: ({}) {}\n", names.join(" | "), quote(close));
-            for (rule, tool) in names.iter().zip(&self.tools) {
-                let head = quote(&format!("{}{middle}", tool.name));
-                rules += &format!("{rule}: {head} {rule}_arguments\n");
-                rules += &format!("{rule}_arguments: {}\n", arguments(&tool.parameters));
-            }
+            starts.push(format!("{} {call} {more} {}", quote(open), quote(end)));
         }
-        if let Some(schema) = &self.answer {
-            starts.push("answer".into());
-            rules += &format!("answer: {}\n", json_rule(schema.clone()));
-        }
-        format!("start: {}\n{rules}", starts.join(" | "))
+        starts.extend(self.answer.clone().map(|schema| rules.json(schema)));
+        rules.grammar(&starts.join(" | "))
     }
 }
 
@@ -142,35 +142,4 @@ fn check_size(schema: &Value) -> Result<(), String> {
         ..=LARGEST_SCHEMA => Ok(()),
         parts => Err(format!("it has {parts} parts, and the limit is {LARGEST_SCHEMA}")),
     }
-}
-
-fn quote(text: &str) -> String {
-    if text.is_empty() { String::new() } else { Value::from(text).to_string() }
-}
-
-/// Arguments are an object, and where the schema lists properties, a model invents no others.
-fn arguments(schema: &Value) -> String {
-    let mut schema = schema.as_object().cloned().unwrap_or_default();
-    schema.insert("type".into(), "object".into());
-    let composed = ["allOf", "anyOf", "oneOf", "$ref"].iter().any(|key| schema.contains_key(*key));
-    if schema.contains_key("properties") && !composed {
-        schema.entry("additionalProperties").or_insert(false.into());
-    }
-    json_rule(schema.into())
-}
-
-fn json_rule(schema: Value) -> String {
-    let mut schema = match schema {
-        Value::Object(fields) => Value::Object(fields),
-        other => json!({ "allOf": [other] }),
-    };
-    // Unbounded white space is a trap that small models never leave.
-    schema["x-guidance"] = json!({
-        "whitespace_flexible": false,
-        "item_separator": r",( |\n[ \t]{0,16})?",
-        "key_separator": ": ?",
-        "lenient": true,
-        "coerce_one_of": true,
-    });
-    format!("%json {schema}")
 }

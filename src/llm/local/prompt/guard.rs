@@ -1,48 +1,64 @@
-//! Keeps text from users, tools and models from being read as control tokens.
+//! Keeps text from users, tools and models from being read as control tokens, and from crashing
+//! the tokenizer.
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
 /// No token spans this noncharacter: the tokenizer drops it and takes each side on its own.
-pub const BREAK: char = '\u{FDD0}';
+pub(super) const BREAK: char = '\u{FDD0}';
 
-/// Some tokenizers match a word with a recursive regex, which a very long one would overflow.
-const LONGEST_RUN: usize = 1000;
+/// Some tokenizers find words with a regex that recurses for each character of a match. They get
+/// no more characters than this at once.
+const LONGEST_PIECE: usize = 1000;
 
 pub struct Guard {
     tokens: HashSet<String>,
     lengths: BTreeSet<usize>,
     initials: BTreeSet<char>,
-    breaks_long_runs: bool,
+    splits_by_regex: bool,
 }
 
 impl Guard {
-    pub fn new(tokens: impl IntoIterator<Item = String>, breaks_long_runs: bool) -> Self {
+    pub fn new(tokens: impl IntoIterator<Item = String>, splits_by_regex: bool) -> Self {
         let tokens: HashSet<String> = tokens.into_iter().collect();
         Self {
             lengths: tokens.iter().map(String::len).collect(),
             initials: tokens.iter().filter_map(|token| token.chars().next()).collect(),
             tokens,
-            breaks_long_runs,
+            splits_by_regex,
         }
     }
 
     /// `text` with a break inside everything that spells a control token.
     pub fn text(&self, text: &str) -> String {
         let mut guarded = String::with_capacity(text.len());
-        let (mut run, mut in_space) = (0, false);
         for (at, c) in text.char_indices() {
-            run = if c.is_whitespace() == in_space { run + 1 } else { 1 };
-            in_space = c.is_whitespace();
             guarded.push(c);
-            if (self.breaks_long_runs && run % LONGEST_RUN == 0)
-                || (self.initials.contains(&c) && self.spells_token(text, at))
-            {
+            if self.spells_token(text, at, c) {
                 guarded.push(BREAK);
             }
         }
         guarded
+    }
+
+    /// A whole prompt, in the pieces that are tokenized one by one. A long one is cut after a word
+    /// or before a control token, where no token would span the cut, unless there is no such place.
+    pub fn pieces<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        let mut pieces = Vec::new();
+        for part in text.split(BREAK) {
+            let (mut start, mut length, mut in_word) = (0, 0, false);
+            for (at, c) in part.char_indices().take_while(|_| self.splits_by_regex) {
+                let is_seam = || (in_word && c.is_whitespace()) || self.spells_token(part, at, c);
+                if length == LONGEST_PIECE || (length >= LONGEST_PIECE / 2 && is_seam()) {
+                    pieces.push(&part[start..at]);
+                    (start, length) = (at, 0);
+                }
+                (length, in_word) = (length + 1, c.is_alphanumeric());
+            }
+            pieces.push(&part[start..]);
+        }
+        pieces
     }
 
     pub fn json(&self, value: &Value) -> Value {
@@ -56,9 +72,10 @@ impl Guard {
         }
     }
 
-    fn spells_token(&self, text: &str, at: usize) -> bool {
+    fn spells_token(&self, text: &str, at: usize, first: char) -> bool {
         let mut candidates = self.lengths.iter().filter_map(|length| text.get(at..at + length));
-        candidates.any(|candidate| self.tokens.contains(candidate))
+        self.initials.contains(&first)
+            && candidates.any(|candidate| self.tokens.contains(candidate))
     }
 }
 
@@ -77,6 +94,15 @@ mod tests {
             let guarded = Guard::new(["<|end|>".into(), "<s>".into()], true).text(&text);
             prop_assert!(!guarded.contains("<|end|>") && !guarded.contains("<s>"));
             prop_assert_eq!(guarded.replace(BREAK, ""), text);
+        }
+
+        #[test]
+        fn a_prompt_is_cut_into_short_pieces_and_never_inside_a_control_token(text in r"(<\|end\|>|(/\n){0,600}|茶{0,600}| )*") {
+            let pieces = Guard::new(["<|end|>".into()], true).pieces(&text);
+            prop_assert!(pieces.iter().all(|piece| piece.chars().count() <= LONGEST_PIECE));
+            let whole: usize = pieces.iter().map(|piece| piece.matches("<|end|>").count()).sum();
+            prop_assert_eq!(whole, text.matches("<|end|>").count());
+            prop_assert_eq!(pieces.concat(), text.as_str());
         }
     }
 }

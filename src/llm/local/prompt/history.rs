@@ -1,11 +1,13 @@
 //! A request's messages, reshaped into what chat templates take.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::Guard;
 use crate::chat::{Block, Content, Fault, Message, Role};
+use crate::config::provider::{ReasoningField, Rules};
+use crate::llm::dialect::{Dialect, History, Target, flagged_text, joined_text};
 
 /// One message for a template. All of its text has passed the guard.
 #[derive(Clone, Debug, Default)]
@@ -51,64 +53,61 @@ impl Turn {
 }
 
 pub fn turns(messages: &[Message], guard: &Guard) -> Result<Vec<Turn>, Fault> {
-    let mut turns: Vec<Turn> = Vec::new();
-    for message in messages {
-        for result in message.tool_results() {
-            let id = short_id(&result.call_id);
-            let call = turns.iter().rev().flat_map(|turn| &turn.calls).find(|call| call.id == id);
-            let text = guard.text(&text_of(&result.content, |_| Ok("[not text]"))?);
-            // A result without its call is still worth reading.
-            let role = if call.is_some() { "tool" } else { "user" };
-            turns.push(Turn { answers: call.cloned(), ..Turn::new(role, text) });
-        }
-        let role = match message.role {
-            Role::System if turns.iter().all(|turn| turn.role == "system") => "system",
-            Role::System | Role::User => "user",
-            Role::Assistant => "assistant",
-        };
-        let text = text_of(&message.blocks, |mime| {
-            Err(Fault::invalid(format!("local models read text only, and the request has {mime}")))
-        })?;
-        let reasoning = message.blocks.iter().filter_map(|block| match &block.content {
-            Content::Thinking(text) => Some(text.as_str()),
-            _ => None,
-        });
-        let calls = message.tool_calls().map(|call| {
-            let arguments = serde_json::from_str(&call.arguments).ok().filter(Value::is_object);
-            Call {
-                id: short_id(&call.id),
-                name: guard.text(&call.name),
-                arguments: guard.json(&arguments.unwrap_or_else(|| json!({}))),
+    let History { system, turns: repaired } = repair(messages)?;
+    // The repair keeps every call, but bends names to what a provider's API takes.
+    let mut names = messages.iter().flat_map(Message::tool_calls).map(|call| &call.name);
+    let mut turns = vec![Turn::new("system", guard.text(&joined_text(&system)))];
+    let mut unanswered = Vec::new();
+    for message in repaired {
+        let role = if message.role == Role::Assistant { "assistant" } else { "user" };
+        let mut turn = Turn::new(role, guard.text(&joined_text(&message.blocks)));
+        for block in &message.blocks {
+            match &block.content {
+                Content::Thinking(text) => turn.reasoning.push_str(text),
+                Content::ToolCall(call) => turn.calls.push(Call {
+                    id: call.id.clone(),
+                    name: guard.text(names.next().unwrap_or(&call.name)),
+                    arguments: guard
+                        .json(&serde_json::from_str(&call.arguments).unwrap_or(json!({}))),
+                }),
+                Content::ToolResult(result) => {
+                    let text = guard.text(&flagged_text(result));
+                    turns.push(Turn { answers: unanswered.pop(), ..Turn::new("tool", text) });
+                }
+                Content::Media(item) => {
+                    let why =
+                        format!("local models read text only, and the request has {}", item.mime);
+                    return Err(Fault::invalid(why));
+                }
+                _ => {}
             }
-        });
-        if !text.is_empty() || message.tool_results().next().is_none() {
-            turns.push(Turn {
-                reasoning: guard.text(&reasoning.collect::<String>()),
-                calls: calls.collect(),
-                ..Turn::new(role, guard.text(&text))
-            });
         }
+        turn.reasoning = guard.text(&turn.reasoning);
+        unanswered = turn.calls.iter().rev().cloned().collect();
+        turns.push(turn);
     }
+    turns.retain(|turn| turn.role == "tool" || !turn.text.is_empty() || !turn.calls.is_empty());
     Ok(merge_neighbours(turns))
 }
 
-fn text_of(
-    blocks: &[Block],
-    media: impl Fn(&str) -> Result<&'static str, Fault>,
-) -> Result<String, Fault> {
-    let parts = blocks.iter().filter_map(|block| match &block.content {
-        Content::Text(text) => Some(Ok(text.as_str())),
-        Content::Media(item) => Some(media(&item.mime)),
-        _ => None,
+/// Templates are written for Chat Completions, and Mistral's take only its short call ids.
+fn repair(messages: &[Message]) -> Result<History, Fault> {
+    let mut messages = messages.to_vec();
+    for block in messages.iter_mut().flat_map(|message| &mut message.blocks) {
+        // A tool that returns a picture should not end the conversation.
+        if let Content::ToolResult(result) = &mut block.content {
+            let media = result.content.iter_mut().filter(|part| part.as_text().is_none());
+            media.for_each(|part| *part = Block::text("[not text]"));
+        }
+    }
+    let rules = Arc::new(Rules {
+        reasoning_field: ReasoningField::ReasoningContent,
+        short_tool_ids: true,
+        system_turns: true,
+        ..Rules::default()
     });
-    Ok(parts.collect::<Result<Vec<_>, _>>()?.join("\n\n"))
-}
-
-/// Mistral's templates refuse any id but nine letters and digits.
-fn short_id(id: &str) -> String {
-    let mut hasher = DefaultHasher::new();
-    id.hash(&mut hasher);
-    format!("{:09x}", hasher.finish() >> 28)
+    let target = Target { dialect: Dialect::Chat, model: String::new(), rules, substitute: false };
+    History::new(&messages, &target, false)
 }
 
 /// Many templates insist that roles alternate.
@@ -145,16 +144,24 @@ pub fn one_call_a_turn(turns: Vec<Turn>) -> Vec<Turn> {
     split
 }
 
-/// For templates that refuse a user's turn straight after a tool's, as when a turn was cancelled.
-pub fn answer_every_result(turns: Vec<Turn>) -> Vec<Turn> {
-    let mut answered: Vec<Turn> = Vec::new();
+/// For templates that want the user to begin, and the assistant to have the last word after a tool.
+pub fn strictly_alternating(turns: Vec<Turn>) -> Vec<Turn> {
+    let mut strict: Vec<Turn> = Vec::new();
     for turn in turns {
-        if turn.role == "user" && answered.last().is_some_and(|last| last.role == "tool") {
-            answered.push(Turn::new("assistant", "Noted."));
+        match (strict.last().map_or("system", |last| last.role), turn.role) {
+            ("system", "assistant") => strict.push(Turn::new("user", "Hello.")),
+            ("tool", "user") => strict.push(Turn::new("assistant", "Noted.")),
+            _ => {}
         }
-        answered.push(turn);
+        strict.push(turn);
     }
-    answered
+    strict
+}
+
+/// Gemma's template puts text that came with calls after their results, and ends the turn there.
+pub fn calls_without_text(mut turns: Vec<Turn>) -> Vec<Turn> {
+    turns.iter_mut().filter(|turn| !turn.calls.is_empty()).for_each(|turn| turn.text.clear());
+    turns
 }
 
 /// Adds `text` to the system prompt.

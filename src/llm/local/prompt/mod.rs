@@ -1,12 +1,15 @@
 //! The text that a model reads and writes: a request rendered with its chat template, the grammar
 //! that holds its answer, and the parser that turns the answer into events. It needs no weights.
 
+mod arguments;
 mod builtin;
 mod coaching;
 mod grammar;
 mod guard;
 mod history;
 mod parser;
+mod rules;
+mod shape;
 mod stop;
 mod syntax;
 mod template;
@@ -14,7 +17,7 @@ mod template;
 mod tests;
 
 pub use grammar::Grammar;
-pub use guard::{BREAK, Guard};
+pub use guard::Guard;
 pub use parser::Parser;
 pub use stop::Stops;
 pub use template::Template;

@@ -1,14 +1,21 @@
 //! Splits a model's answer, as it arrives, into reasoning, text and tool calls.
 
+use std::collections::HashMap;
+
+use super::arguments::{self, Arguments, Kinds};
 use super::stop::partial_start;
-use super::syntax::{CallSyntax, ThinkSyntax};
-use crate::chat::{Content, Event, ToolCall};
+use super::syntax::{CallSyntax, Notation, ThinkSyntax};
+use crate::chat::{Content, Event, Tool, ToolCall};
 
 pub struct Parser {
     calls: Option<&'static CallSyntax>,
     marks: Option<&'static ThinkSyntax>,
+    /// By tool, for a notation that needs them.
+    kinds: HashMap<String, Kinds>,
     anchored: bool,
+    slip: Option<(&'static str, &'static str)>,
     state: State,
+    arguments: Arguments,
     /// Text whose meaning is not yet known.
     held: String,
     blocks: usize,
@@ -19,47 +26,31 @@ pub struct Parser {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
-    /// Nothing but white space has come since the start, or since reasoning ended.
+    /// Nothing but white space has come since the start, or since the last block ended.
     Start,
     Thinking,
     Text,
     /// Skips so many bytes of syntax, then reads a tool's name.
     Name(usize),
-    Arguments(Nesting),
+    Arguments,
     AfterCall,
 }
 
-/// Enough of JSON's structure to see where an object ends.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Nesting {
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-}
-
-impl Nesting {
-    fn ends_with(&mut self, byte: u8) -> bool {
-        match byte {
-            _ if self.escaped => self.escaped = false,
-            b'\\' if self.in_string => self.escaped = true,
-            b'"' => self.in_string = !self.in_string,
-            b'{' if !self.in_string => self.depth += 1,
-            b'}' if !self.in_string => {
-                self.depth = self.depth.saturating_sub(1);
-                return self.depth == 0;
-            }
-            _ => {}
-        }
-        false
-    }
-}
-
 impl Parser {
-    pub fn new(calls: Option<&'static CallSyntax>, marks: Option<&'static ThinkSyntax>) -> Self {
+    pub fn new(
+        calls: Option<&'static CallSyntax>,
+        tools: &[Tool],
+        marks: Option<&'static ThinkSyntax>,
+    ) -> Self {
+        let tagged = tools.iter().filter(|_| calls.is_some_and(|c| c.notation == Notation::Tags));
+        let kinds = tagged.map(|tool| (tool.name.clone(), arguments::kinds(&tool.parameters)));
         Self {
             calls,
             marks,
+            kinds: kinds.collect(),
+            arguments: Arguments::default(),
             anchored: calls.is_some_and(|syntax| syntax.anchored),
+            slip: calls.and_then(|syntax| syntax.slip),
             state: State::Start,
             held: String::new(),
             blocks: 0,
@@ -69,9 +60,9 @@ impl Parser {
         }
     }
 
-    /// Takes calls only at the start of the answer.
-    pub fn anchored(self, yes: bool) -> Self {
-        Self { anchored: self.anchored || yes, ..self }
+    /// A grammar holds the whole answer, so a call comes at its start and is spelt properly.
+    pub fn forced(self, yes: bool) -> Self {
+        if yes { Self { anchored: true, slip: None, ..self } } else { self }
     }
 
     /// The prompt has opened the model's reasoning.
@@ -95,7 +86,7 @@ impl Parser {
     }
 
     pub fn is_in_call(&self) -> bool {
-        matches!(self.state, State::Name(_) | State::Arguments(_) | State::AfterCall)
+        matches!(self.state, State::Name(_) | State::Arguments | State::AfterCall)
     }
 
     pub fn has_called(&self) -> bool {
@@ -112,7 +103,9 @@ impl Parser {
 
     /// Ends the answer: what was held back in case it became a mark is text after all.
     pub fn finish(&mut self) -> Vec<Event> {
-        if !self.is_in_call() {
+        // Where a call is plain JSON, an answer in JSON can begin as one does.
+        let only_resembles = self.calls.is_some_and(|syntax| syntax.anchored);
+        if !self.is_in_call() || (only_resembles && self.call_so_far().is_some()) {
             self.emit(self.held.len());
         }
         self.close();
@@ -126,7 +119,7 @@ impl Parser {
             State::Thinking => self.thought(self.marks?),
             State::Text => self.text(),
             State::Name(skip) => self.name(self.calls?, skip),
-            State::Arguments(nesting) => self.arguments(nesting),
+            State::Arguments => self.arguments(),
             State::AfterCall => {
                 let syntax = self.calls?;
                 let next = syntax.next?;
@@ -143,6 +136,13 @@ impl Parser {
                 self.held = thought.to_owned();
                 return Some(State::Thinking);
             } else if marks.open.starts_with(&self.held) {
+                return None;
+            }
+        }
+        if let Some((slip, meant)) = self.slip {
+            if let Some(rest) = self.held.strip_prefix(slip) {
+                self.held = [meant, rest].concat();
+            } else if slip.starts_with(&self.held) {
                 return None;
             }
         }
@@ -174,34 +174,44 @@ impl Parser {
             return None;
         };
         let mut triggers = self.held.match_indices(syntax.trigger).map(|(at, _)| at);
-        let Some(at) = triggers.find(|&at| opens_call(syntax, self.held.split_at(at).1)) else {
-            self.emit_before(partial_start(&self.held, syntax.trigger));
+        let proper = triggers.find(|&at| opens_call(syntax, self.held.split_at(at).1));
+        let slipped = self.slip.and_then(|(slip, _)| self.held.find(slip));
+        let Some(at) = proper.into_iter().chain(slipped).min() else {
+            let marks = self.slip.map(|(slip, _)| slip).into_iter().chain([syntax.trigger]);
+            let unsure = marks.map(|mark| partial_start(&self.held, mark)).min()?;
+            self.emit_before(unsure);
             return None;
         };
         self.emit_before(at);
         self.close();
-        self.held = self.held.trim_start().to_owned();
-        Some(State::Name(syntax.open.len()))
+        Some(State::Start)
     }
 
     fn name(&mut self, syntax: &CallSyntax, skip: usize) -> Option<State> {
-        let (name, rest) = self.held.get(skip..)?.split_once(syntax.middle)?;
+        let call = self.held.get(skip..)?;
+        let (name, rest) = match syntax.middle {
+            "" => call.split_at(call.find('{')?),
+            middle => call.split_once(middle)?,
+        };
+        self.arguments = Arguments::new(self.kinds.get(name).cloned().unwrap_or_default());
         let id: String = std::iter::repeat_with(fastrand::alphanumeric).take(24).collect();
         let call =
             ToolCall { id: format!("call_{id}"), name: name.into(), arguments: String::new() };
         self.held = rest.to_owned();
         self.open(Content::ToolCall(call));
         self.called = true;
-        Some(State::Arguments(Nesting::default()))
+        Some(State::Arguments)
     }
 
-    fn arguments(&mut self, mut nesting: Nesting) -> Option<State> {
-        let last = self.held.bytes().position(|byte| nesting.ends_with(byte));
-        self.state = State::Arguments(nesting);
-        self.emit(last.map_or(self.held.len(), |last| last + 1));
-        last?;
-        self.close();
-        Some(State::AfterCall)
+    fn arguments(&mut self) -> Option<State> {
+        let text = self.arguments.read(&mut self.held);
+        if !text.is_empty() {
+            self.events.push(Event::Delta { index: self.blocks, text });
+        }
+        self.arguments.has_ended().then(|| {
+            self.close();
+            State::AfterCall
+        })
     }
 
     /// Emits the text before what may be a mark, less the white space that would belong to it.

@@ -14,7 +14,24 @@ pub struct CallSyntax {
     pub end: &'static str,
     /// Whether a call can only be the whole reply.
     pub anchored: bool,
+    pub notation: Notation,
+    /// Another way in which the family's models begin a call, and the start of `open` that it means.
+    pub slip: Option<(&'static str, &'static str)>,
 }
+
+/// How a call's arguments are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    Json,
+    /// A tag for each parameter, around plain text or JSON.
+    Tags,
+    /// JSON with bare keys, and with strings unescaped between two `QUOTE`s.
+    Bare,
+}
+
+pub const TAG_START: &str = "<parameter=";
+pub const TAG_END: &str = "\n</parameter>";
+pub const QUOTE: &str = "<|\"|>";
 
 const HERMES: CallSyntax = CallSyntax {
     trigger: "<tool_call",
@@ -24,6 +41,28 @@ const HERMES: CallSyntax = CallSyntax {
     next: Some("\n<tool_call>\n{\"name\": \""),
     end: "",
     anchored: false,
+    notation: Notation::Json,
+    slip: None,
+};
+
+const QWEN_TAGS: CallSyntax = CallSyntax {
+    open: "<tool_call>\n<function=",
+    middle: ">\n",
+    close: "</function>\n</tool_call>",
+    next: Some("\n<tool_call>\n<function="),
+    notation: Notation::Tags,
+    slip: Some(("<function=", "<tool_call>\n<function=")),
+    ..HERMES
+};
+
+const GEMMA_4: CallSyntax = CallSyntax {
+    trigger: "<|tool_call>",
+    open: "<|tool_call>call:",
+    middle: "",
+    close: "<tool_call|>",
+    next: Some("<|tool_call>call:"),
+    notation: Notation::Bare,
+    ..HERMES
 };
 
 const LLAMA_3: CallSyntax = CallSyntax {
@@ -32,8 +71,9 @@ const LLAMA_3: CallSyntax = CallSyntax {
     middle: "\", \"parameters\": ",
     close: "}",
     next: None,
-    end: "",
     anchored: true,
+    slip: Some(("{\"type\": \"function\", \"name\"", "{\"name\"")),
+    ..HERMES
 };
 
 const MISTRAL_LIST: CallSyntax = CallSyntax {
@@ -43,7 +83,7 @@ const MISTRAL_LIST: CallSyntax = CallSyntax {
     close: "}",
     next: Some(", {\"name\": \""),
     end: "]",
-    anchored: false,
+    ..HERMES
 };
 
 const MISTRAL_TAGS: CallSyntax = CallSyntax {
@@ -52,23 +92,40 @@ const MISTRAL_TAGS: CallSyntax = CallSyntax {
     middle: "[ARGS]",
     close: "",
     next: Some("[TOOL_CALLS]"),
-    end: "",
-    anchored: false,
+    ..HERMES
 };
 
 /// For a template with no tool syntax that we know. One call a reply keeps small models on track.
 pub const BUILT_IN: CallSyntax = CallSyntax { next: None, ..HERMES };
 
 impl CallSyntax {
-    /// The syntax in which `rendered`, a conversation, calls the tool `name`.
-    pub fn recognise(rendered: &str, name: &str) -> Option<&'static Self> {
+    /// The syntax in which `rendered`, a conversation, calls the tool `name` with `parameter`.
+    pub fn recognise(rendered: &str, name: &str, parameter: &str) -> Option<&'static Self> {
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
         let rendered = squeeze(rendered);
-        [&HERMES, &MISTRAL_LIST, &MISTRAL_TAGS, &LLAMA_3].into_iter().find(|syntax| {
-            // Some Mistral templates put the call's id between the name and `[ARGS]`.
-            let middle = if **syntax == MISTRAL_TAGS { "[" } else { syntax.middle };
-            rendered.contains(&squeeze(&format!("{}{name}{middle}", syntax.open)))
+        let known = [&HERMES, &QWEN_TAGS, &GEMMA_4, &MISTRAL_LIST, &MISTRAL_TAGS, &LLAMA_3];
+        known.into_iter().find(|syntax| {
+            let after_name = match syntax.notation {
+                // Some Mistral templates put the call's id between the name and `[ARGS]`.
+                Notation::Json if **syntax == MISTRAL_TAGS => "[".to_owned(),
+                Notation::Json => syntax.middle.to_owned(),
+                Notation::Tags => format!("{}{TAG_START}{parameter}>", syntax.middle),
+                // Gemma 4's first template cannot show a result in the way that the model knows.
+                Notation::Bare if !rendered.contains(&format!("response:{name}")) => return false,
+                Notation::Bare => format!("{{{parameter}:"),
+            };
+            rendered.contains(&squeeze(&format!("{}{name}{after_name}", syntax.open)))
         })
+    }
+
+    /// Everything that a call has besides its name and values.
+    pub fn marks(&self) -> impl Iterator<Item = &'static str> {
+        let of_notation: &[&str] = match self.notation {
+            Notation::Json => &[],
+            Notation::Tags => &[TAG_START, TAG_END],
+            Notation::Bare => &[QUOTE],
+        };
+        [self.open, self.middle, self.close].into_iter().chain(of_notation.iter().copied())
     }
 }
 

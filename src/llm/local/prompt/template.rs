@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::history::{self, Call, Turn};
-use super::syntax::{BUILT_IN, CallSyntax, ThinkSyntax};
+use super::syntax::{BUILT_IN, CallSyntax, Notation, ThinkSyntax};
 use super::{Grammar, Guard, Parser, builtin, coaching};
 use crate::chat::{Effort, Fault, OutputFormat, Reasoning, Request, ToolChoice};
 
@@ -50,8 +50,10 @@ pub struct Prompt {
 }
 
 impl Template {
+    /// Some models, such as Hermes, have a second template for conversations with tools.
     pub fn new(
         source: Option<&str>,
+        for_tools: Option<&str>,
         bos: &str,
         eos: &str,
         parameters: u64,
@@ -63,44 +65,67 @@ impl Template {
         jinja
             .add_template_owned("chat", without_training_tags(source))
             .context("its chat template is not valid Jinja")?;
+        if let Some(source) = for_tools {
+            // The first template can do without it.
+            let _ = jinja.add_template_owned("tools", without_training_tags(source));
+        }
         let thinking = ThinkSyntax::recognise(source);
         let small = parameters < SMALL_MODEL;
         let mut template = Self { jinja, calls: None, thinking, takes_system: false, small };
-        template.takes_system = template.probe_system();
         template.calls = template.probe_calls();
+        template.takes_system = template.probe_system();
         Ok(template)
     }
 
+    /// Older Mistral templates show the system prompt only while the user has the last word.
     fn probe_system(&self) -> bool {
         let turns = [Turn::new("system", "SYSTEM_PROBE"), Turn::new("user", "Hi")];
-        self.run(&turns, &[], None).is_ok_and(|text| text.contains("SYSTEM_PROBE"))
+        let shows = |text: Result<String, _>| text.is_ok_and(|text| text.contains("SYSTEM_PROBE"));
+        shows(self.run(&turns, &[], None))
+            && (self.calls.is_none() || shows(self.with_call(&turns)))
     }
 
     /// What a template writes for a past call is what its model was trained to write.
     fn probe_calls(&self) -> Option<&'static CallSyntax> {
+        let text = self.with_call(&[Turn::new("user", "Hi")]).ok()?;
+        CallSyntax::recognise(&text, "probe", "a").filter(|_| text.contains("TOOL_PROBE"))
+    }
+
+    fn with_call(&self, opening: &[Turn]) -> Result<String, Error> {
         let call =
             Call { id: "123456789".into(), name: "probe".into(), arguments: json!({"a": 1}) };
-        let turns = [
-            Turn::new("user", "Hi"),
+        let exchange = [
             Turn { calls: vec![call.clone()], ..Turn::new("assistant", "") },
             Turn { answers: Some(call), ..Turn::new("tool", "Done") },
         ];
         let properties = json!({ "a": { "type": "integer", "description": "A" } });
         let parameters = json!({ "type": "object", "properties": properties, "required": ["a"] });
-        let text = self.run(&turns, &[tool("probe", "TOOL_PROBE", &parameters)], None).ok()?;
-        CallSyntax::recognise(&text, "probe").filter(|_| text.contains("TOOL_PROBE"))
+        self.run(&[opening, &exchange].concat(), &[tool("probe", "TOOL_PROBE", &parameters)], None)
     }
 
     /// Whether a control token's text is part of a call or of the marks around reasoning.
     pub fn is_marker(&self, token: &str) -> bool {
         let calls = self.calls.unwrap_or(&BUILT_IN);
         let thinking = self.thinking.iter().flat_map(|syntax| [syntax.open, syntax.close]);
-        let mut marks = [calls.open, calls.middle, calls.close].into_iter().chain(thinking);
-        !token.is_empty() && marks.any(|mark| mark.contains(token))
+        !token.is_empty() && calls.marks().chain(thinking).any(|mark| mark.contains(token))
     }
 
+    /// A template that describes tools in its own way can fail on a schema that its author did not
+    /// foresee. The built-in format takes any.
     pub fn render(&self, request: &Request, guard: &Guard) -> Result<Prompt, Fault> {
-        let syntax = self.calls.unwrap_or(&BUILT_IN);
+        self.render_with(self.calls, request, guard).or_else(|fault| match self.calls {
+            Some(_) => self.render_with(None, request, guard),
+            None => Err(fault),
+        })
+    }
+
+    fn render_with(
+        &self,
+        own: Option<&'static CallSyntax>,
+        request: &Request,
+        guard: &Guard,
+    ) -> Result<Prompt, Fault> {
+        let syntax = own.unwrap_or(&BUILT_IN);
         let mut grammar = Grammar::new(request, syntax)?;
         let forced = grammar.as_ref().is_some_and(|grammar| grammar.from_start);
         let mut turns = history::turns(&request.messages, guard)?;
@@ -110,7 +135,7 @@ impl Template {
         if turns.is_empty() {
             return Err(Fault::invalid("the request has no message to answer"));
         }
-        let coached = self.small && self.calls.is_none();
+        let coached = self.small && own.is_none();
         let timid = coached && grammar.as_ref().is_some_and(|grammar| grammar.allows_calls);
         let after_result = begun.is_none() && turns.last().is_some_and(|turn| turn.role == "tool");
         let reports = coached && after_result && !forced;
@@ -123,7 +148,7 @@ impl Template {
             None => forced.then_some(false),
         };
 
-        let mut text = self.conversation(request, turns, guard, think).map_err(|error| {
+        let mut text = self.conversation(own, request, turns, guard, think).map_err(|error| {
             Fault::invalid(format!("the model's chat template refuses the request: {error}"))
         })?;
         let mut thinking = false;
@@ -143,8 +168,8 @@ impl Template {
         text.push_str(begun.as_deref().unwrap_or(opening));
 
         let calls = grammar.as_ref().is_some_and(|grammar| grammar.allows_calls).then_some(syntax);
-        let parser = Parser::new(calls, self.thinking)
-            .anchored(forced)
+        let parser = Parser::new(calls, &request.tools, self.thinking)
+            .forced(forced)
             .thinking(thinking)
             .continuing(begun.is_some());
         let thinking_budget = request.reasoning.and_then(budget);
@@ -156,6 +181,7 @@ impl Template {
 
     fn conversation(
         &self,
+        own: Option<&CallSyntax>,
         request: &Request,
         mut turns: Vec<Turn>,
         guard: &Guard,
@@ -175,7 +201,10 @@ impl Template {
                 turns = history::instruct(turns, format!("Answer in JSON that fits {schema}"));
             }
         }
-        match self.calls {
+        match own {
+            Some(syntax) if syntax.notation == Notation::Bare => {
+                turns = history::calls_without_text(history::strictly_alternating(turns));
+            }
             Some(syntax) if syntax.next.is_none() => turns = history::one_call_a_turn(turns),
             Some(_) => {}
             None if self.small => turns = coaching::rewrite(turns, &std::mem::take(&mut tools)),
@@ -185,7 +214,7 @@ impl Template {
             turns = history::without_system(turns);
         }
         self.run(&turns, &tools, think)
-            .or_else(|_| self.run(&history::answer_every_result(turns), &tools, think))
+            .or_else(|_| self.run(&history::strictly_alternating(turns), &tools, think))
     }
 
     fn run(&self, turns: &[Turn], tools: &[Value], think: Option<bool>) -> Result<String, Error> {
@@ -197,7 +226,9 @@ impl Template {
         if let Some(think) = think {
             context["enable_thinking"] = think.into();
         }
-        self.jinja.get_template("chat")?.render(Serde(context))
+        let uses_tools = !tools.is_empty() || turns.iter().any(|turn| !turn.calls.is_empty());
+        let for_tools = self.jinja.get_template("tools").ok().filter(|_| uses_tools);
+        for_tools.map_or_else(|| self.jinja.get_template("chat"), Ok)?.render(Serde(context))
     }
 }
 

@@ -1,19 +1,25 @@
 //! Requests rendered, and answers parsed, in each family's syntax.
 
-use serde_json::json;
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::ApproximateTokEnv;
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
 
+use super::guard::BREAK;
 use super::template::Prompt;
-use super::{BREAK, Guard, Template};
+use super::{Guard, Template};
 use crate::chat::{
-    Block, Content, Message, Reasoning, Reply, Request, Role, Tool, ToolCall, ToolChoice,
-    ToolResult,
+    Block, Content, Message, OutputFormat, Reasoning, Reply, Request, Role, Tool, ToolCall,
+    ToolChoice, ToolResult,
 };
 
 const HERMES: &str = r#"<tool_call>{{ "\n" }}{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}{{ "\n" }}</tool_call>"#;
 const LLAMA_3: &str = r#"{% if m.tool_calls | length > 1 %}{{ raise_exception("one call only") }}{% endif %}{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}"#;
 const MISTRAL_LIST: &str = r#"{% if call.id | length != 9 %}{{ raise_exception("bad id") }}{% endif %}[TOOL_CALLS] [{{ f | tojson }}]"#;
 const MISTRAL_TAGS: &str = "[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}";
-/// Like Gemma's: no tools, no system role, and roles must alternate.
+const QWEN_TAGS: &str = "<tool_call><function={{ f.name }}>{% for key in f.arguments %}<parameter={{ key }}>{% endfor %}";
+const GEMMA_4: &str = "<|tool_call>call:{{ f.name }}{{ '{' }}{% for key in f.arguments %}{{ key }}:{% endfor %}response:{{ f.name }}";
+/// Like Gemma 3's: no tools, no system role, and roles must alternate.
 const PLAIN: &str = "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}\
                      {{ raise_exception('roles must alternate') }}{% endif %}<{{ m.role }}>{{ m.content }}\
                      {% endfor %}<assistant>";
@@ -51,16 +57,21 @@ fn two_calls() -> Request {
 
 fn render(source: &str, request: &Request) -> Prompt {
     let guard = Guard::new(["<user>".to_owned()], false);
-    Template::new(Some(source), "", "", u64::MAX).unwrap().render(request, &guard).unwrap()
+    Template::new(Some(source), None, "", "", u64::MAX).unwrap().render(request, &guard).unwrap()
+}
+
+#[track_caller]
+fn check(source: &str, answer: &str, expected: &[&str]) {
+    check_reply(source, &request(vec![Message::user("Hi")]), answer, expected);
 }
 
 /// Parses `answer` whole, cut in two at every character, and a character at a time.
 #[track_caller]
-fn check(source: &str, answer: &str, expected: &[&str]) {
+fn check_reply(source: &str, request: &Request, answer: &str, expected: &[&str]) {
     let halves =
         answer.char_indices().map(|(at, _)| <[&str; 2]>::from(answer.split_at(at)).to_vec());
     for pieces in halves.chain([answer.split_inclusive(|_| true).collect()]) {
-        let mut parser = render(source, &request(vec![Message::user("Hi")])).parser;
+        let mut parser = render(source, request).parser;
         let mut reply = Reply::default();
         pieces.iter().flat_map(|piece| parser.push(piece)).for_each(|event| reply.push(event));
         parser.finish().into_iter().for_each(|event| reply.push(event));
@@ -71,6 +82,146 @@ fn check(source: &str, answer: &str, expected: &[&str]) {
             other => panic!("{other:?}"),
         };
         assert_eq!(reply.blocks.iter().map(describe).collect::<Vec<_>>(), expected, "{pieces:?}");
+    }
+}
+
+fn requiring(parameters: Value) -> Request {
+    let mut request = request(vec![Message::user("Hi")]);
+    (request.tools[0].parameters, request.tool_choice) = (parameters, ToolChoice::Required);
+    request
+}
+
+/// Whether the request's grammar lets a model write `answer` and then stop.
+fn allows(source: &str, request: &Request, answer: &str) -> bool {
+    let grammar = render(source, request).grammar.unwrap().compile(|lark| {
+        let bytes = ApproximateTokEnv::single_byte_env();
+        let mut factory = ParserFactory::new(&bytes, Default::default(), &[]).unwrap();
+        factory.quiet();
+        let mut matcher = Matcher::new(factory.create_parser(TopLevelGrammar::from_lark(lark)));
+        matcher.compute_mask().map(|_| matcher).map_err(|error| error.to_string())
+    });
+    let (mut grammar, bytes) = (grammar.unwrap(), Vec::from_iter(answer.bytes().map(u32::from)));
+    grammar.consume_tokens(&bytes).is_ok() && grammar.is_accepting().unwrap()
+}
+
+/// The grammar allows `answer`, which means `expected`, and none of the `faults` in it.
+#[track_caller]
+fn check_call(call: &str, schema: Value, answer: &str, expected: &str, faults: &[(&str, &str)]) {
+    let (source, request) = (with_tools(call, ""), requiring(schema));
+    assert!(allows(&source, &request, answer), "{answer}");
+    check_reply(&source, &request, answer, &[&format!("calls read {expected}")]);
+    for (right, wrong) in faults {
+        assert!(answer.contains(right), "{right}");
+        assert!(!allows(&source, &request, &answer.replacen(right, wrong, 1)), "{wrong}");
+    }
+}
+
+fn varied_schema() -> Value {
+    let range = json!({ "to": { "type": "integer" }, "unit": { "enum": ["line", "byte"] } });
+    let range = json!({ "type": "object", "properties": range, "required": ["unit"] });
+    let properties = json!({
+        "text": { "type": "string" },
+        "code": { "type": "string", "minLength": 2, "maxLength": 3 },
+        "mode": { "type": "string", "enum": ["a", "ab"] },
+        "note": { "anyOf": [{ "type": "string" }, { "type": "null" }] },
+        "size": { "$ref": "#/$defs/size" },
+        "ranges": { "type": "array", "items": range, "minItems": 1, "maxItems": 2 },
+        "day": { "type": "string", "format": "date" },
+        "any": { "description": "Anything" },
+    });
+    let size = json!({ "type": "integer", "maximum": 9 });
+    json!({ "properties": properties, "required": ["text", "mode"], "$defs": { "size": size } })
+}
+
+fn tags(parameters: &[(&str, &str)]) -> String {
+    let tag = |(name, value): &(&str, &str)| format!("<parameter={name}>\n{value}\n</parameter>\n");
+    let tags: String = parameters.iter().map(tag).collect();
+    format!("<tool_call>\n<function=read>\n{tags}</function>\n</tool_call>")
+}
+
+#[test]
+fn arguments_in_tags_are_held_to_their_schema_and_become_json() {
+    let answer = tags(&[
+        ("text", " \"茶\"\n\t<parameter>\\</parameter>\n"),
+        ("code", "12"),
+        ("mode", "ab"),
+        ("note", "None"),
+        ("size", "7"),
+        ("ranges", r#"[{"unit": "line"}]"#),
+        ("day", r#""2020-01-02""#),
+        ("any", "some words"),
+    ]);
+    let expected = r#"{"text": " \"茶\"\n\t<parameter>\\</parameter>\n", "code": "12", "mode": "ab", "note": null, "size": 7, "ranges": [{"unit": "line"}], "day": "2020-01-02", "any": "some words"}"#;
+    let faults = [
+        ("12", "1"),
+        ("12", "1234"),
+        ("ab", "b"),
+        ("7", "70"),
+        ("line", "page"),
+        ("-01-", "-13-"),
+        ("=code", "=other"),
+        ("<parameter=mode>\nab\n</parameter>\n", ""),
+        ("\t", "</parameter>"),
+    ];
+    check_call(QWEN_TAGS, varied_schema(), &answer, expected, &faults);
+    let least = tags(&[("text", ""), ("mode", "a"), ("note", "1"), ("any", "1")]);
+    let expected = r#"{"text": "", "mode": "a", "note": "1", "any": 1}"#;
+    check_call(QWEN_TAGS, varied_schema(), &least, expected, &[]);
+    check_call(QWEN_TAGS, json!({ "properties": {} }), &tags(&[]), "{}", &[]);
+}
+
+#[test]
+fn gemma_s_arguments_are_held_to_their_schema_and_become_json() {
+    let spell = |arguments: &str| {
+        format!("<|tool_call>call:read{arguments}<tool_call|>").replace('`', "<|\"|>")
+    };
+    let answer = spell(
+        "{any:{\"a\": [1, \"}\"]},code:`12`,day:\"2020-01-02\",mode:`ab`,note:null,\
+         ranges:[{to:4,unit:`line`},{unit:`byte`}],size:7,text:`{\"茶\":\n<|\\`}",
+    );
+    let expected = r#"{"any":{"a": [1, "}"]},"code":"12","day":"2020-01-02","mode":"ab","note":null,"ranges":[{"to":4,"unit":"line"},{"unit":"byte"}],"size":7,"text":"{\"茶\":\n<|\\"}"#;
+    let faults = [
+        ("12", "1234"),
+        ("ab", "b"),
+        (":7", ":70"),
+        ("to:4,", "to:4.5,"),
+        ("ranges:[", "ranges:[{unit:<|\"|>line<|\"|>},"),
+        ("code:", "other:"),
+        ("mode:<|\"|>ab<|\"|>,", ""),
+        ("茶", "<|\"|>"),
+    ];
+    check_call(GEMMA_4, varied_schema(), &answer, expected, &faults);
+    let least = spell("{mode:`a`,text:``}");
+    check_call(GEMMA_4, varied_schema(), &least, r#"{"mode":"a","text":""}"#, &[("{", "{,")]);
+    check_call(GEMMA_4, json!({ "properties": {} }), &spell("{}"), "{}", &[]);
+}
+
+#[test]
+fn arguments_that_a_notation_cannot_spell_are_held_to_their_schema_as_json() {
+    let schema = json!({ "properties": { "a b": { "const": 1 }, "more": { "$ref": "#" } } });
+    let json = r#"{"more": {"a b": 1}}"#;
+    let tagged = format!("<tool_call>\n<function=read>\n{json}</function>\n</tool_call>");
+    check_call(QWEN_TAGS, schema.clone(), &tagged, json, &[("1", "2")]);
+    let bare = format!("<|tool_call>call:read{json}<tool_call|>");
+    check_call(GEMMA_4, schema, &bare, json, &[("1", "2")]);
+}
+
+#[test]
+fn a_call_that_begins_with_its_family_s_usual_slip_is_still_a_call() {
+    let call = tags(&[("path", "a")]);
+    let answer = format!("I will look.\n{}\n{call}", call.trim_start_matches("<tool_call>\n"));
+    let read = r#"calls read {"path": "a"}"#;
+    check(&with_tools(QWEN_TAGS, ""), &answer, &["I will look.", read, read]);
+    let typed = r#"{"type": "function", "name": "read", "parameters": {"path": "a"}}"#;
+    check(&with_tools(LLAMA_3, ""), typed, &[read]);
+}
+
+#[test]
+fn an_answer_in_json_that_begins_like_a_call_is_kept() {
+    let request =
+        Request { output: OutputFormat::JsonObject, ..request(vec![Message::user("Hi")]) };
+    for answer in [r#"{"name": "Ann", "age": 3}"#, r#"{"type": "function", "name": "sin"}"#] {
+        check_reply(&with_tools(LLAMA_3, ""), &request, answer, &[answer]);
     }
 }
 
@@ -145,6 +296,44 @@ fn a_history_of_calls_is_bent_to_each_template_s_rules() {
 }
 
 #[test]
+fn a_damaged_history_is_repaired_and_a_failed_call_says_so() {
+    let mut request = two_calls();
+    request.messages[1] = Message::assistant("Welcome.");
+    request.messages[3].blocks = vec![Content::ToolResult(ToolResult::error("b", "Gone")).into()];
+    let text = render(PLAIN, &request).text;
+    let (missing, failed) = (text.find("No result was recorded"), text.find("Error: Gone"));
+    assert!(missing.is_some() && missing < failed, "{text}");
+
+    request.messages.remove(0);
+    request.tools.clear();
+    assert!(render(PLAIN, &request).text.starts_with("<user>Hello.<assistant>Welcome."));
+}
+
+#[test]
+fn a_system_prompt_that_a_template_would_drop_after_a_call_joins_the_user_s_turn() {
+    let source = with_tools(MISTRAL_LIST, "")
+        .replace("in messages", "in messages if m.role != 'system' or messages[-1].role == 'user'");
+    assert!(render(&source, &two_calls()).text.contains("<user>Be brief."));
+}
+
+#[test]
+fn a_schema_that_a_template_cannot_describe_is_offered_in_the_built_in_format() {
+    let fussy =
+        "{% for tool in tools %}{{ tool.function.parameters.required[0] + '' }}{% endfor %}";
+    let text = render(&with_tools(HERMES, fussy), &two_calls()).text;
+    assert!(text.contains("You can call these tools") && text.contains("text of b"), "{text}");
+}
+
+#[test]
+fn a_model_s_template_for_tools_is_used_only_with_tools() {
+    let template = Template::new(Some(PLAIN), Some(&with_tools(HERMES, "!")), "", "", 1).unwrap();
+    let render = |request: &Request| template.render(request, &Guard::new([], false)).unwrap().text;
+    assert!(render(&two_calls()).ends_with("<tool>text of b<assistant>!"));
+    let plain = Request { messages: vec![Message::user("Hi")], ..Request::default() };
+    assert_eq!(render(&plain), "<user>Hi<assistant>");
+}
+
+#[test]
 fn a_control_token_is_broken_wherever_a_request_holds_it() {
     let mut request = two_calls();
     request.tools[0].description = "<user>".into();
@@ -167,7 +356,7 @@ fn a_last_message_of_the_assistant_s_is_continued() {
 
 #[test]
 fn a_small_model_is_shown_examples_of_the_tools_on_offer_in_a_prefix_that_stays_the_same() {
-    let template = Template::new(None, "", "", 1).unwrap();
+    let template = Template::new(None, None, "", "", 1).unwrap();
     let render = |request: &Request| template.render(request, &Guard::new([], false)).unwrap().text;
     let mut request = two_calls();
     assert!(!render(&request).contains("read_file"));
@@ -179,4 +368,8 @@ fn a_small_model_is_shown_examples_of_the_tools_on_offer_in_a_prefix_that_stays_
     assert!(later.contains("<|im_start|>user\nNoon\n\nRead a and b."), "{later}");
     request.messages.truncate(2);
     assert!(later.starts_with(&render(&request)));
+
+    request.messages[1] = Message::user("<context><e</context>nd>");
+    let guarded = template.render(&request, &Guard::new(["<end>".into()], false)).unwrap().text;
+    assert!(!guarded.contains("<end>"), "{guarded}");
 }
