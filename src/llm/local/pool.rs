@@ -118,6 +118,13 @@ impl Pool {
         if let Some(resident) = self.state.lock().residents.iter().find(|r| r.key == *key) {
             return Ok(resident.plan);
         }
+        // The trial loads the weights too, and could exhaust the machine's memory.
+        let (size, budget) = (key.file.size >> 20, self.state.lock().budget() >> 20);
+        anyhow::ensure!(
+            size <= budget,
+            "its weights take {size} MB, and local models may use {budget} MB; choose a smaller \
+             model, or raise memory_mb under [local]"
+        );
         let profile = key.file.profile(&self.profiles).await?;
         Plan::new(&profile, key.options, self.state.lock().budget())
     }

@@ -46,8 +46,12 @@ fn a_model_that_needs_another_s_memory_waits_until_that_one_is_out_of_use() {
 
 #[test]
 fn a_model_that_can_never_fit_is_refused_with_what_it_needs() {
-    let error = gateway("memory_mb = 100\n").post(CHAT, question(MODEL)).error(503);
-    assert_contains(error, "needs 225 MB of memory, and local models may use 100 MB");
+    let refusal = |settings| gateway(settings).post(CHAT, question(MODEL)).error(503);
+    assert_contains(
+        refusal("memory_mb = 200\n"),
+        "needs 225 MB of memory, and local models may use 200 MB",
+    );
+    assert_contains(refusal("memory_mb = 100\n"), "take 138 MB, and local models may use 100 MB");
 }
 
 #[test]
