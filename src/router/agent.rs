@@ -13,7 +13,7 @@ use super::attempt::{self, Failure, Won};
 use super::exchange::{Feed, in_time};
 use super::ledger::{Call, Demand, RequestId, Reservation};
 use super::table::Step;
-use crate::chat::{Event, EventStream, Fault, Request};
+use crate::chat::{Event, EventStream, Fault, Reasoning, Request};
 use crate::llm::dialect::{self, Decoder};
 use crate::llm::provider::Endpoint;
 
@@ -61,7 +61,10 @@ impl Router {
         estimated: &Arc<AtomicBool>,
     ) -> Result<EventStream, Failure> {
         if step.is_local() {
-            return self.start_local(step, request, Duration::MAX).await;
+            // Left to itself, Qwen3 reasons for minutes on a CPU, even for an agent without `thinking`.
+            let reasoning = request.reasoning.or(Some(Reasoning::Off));
+            let request = Request { reasoning, ..request.clone() };
+            return self.start_local(step, &request, Duration::MAX).await;
         }
         let target = step.target(None, !request.tools.is_empty());
         let (body, decoder) = target.encode(request, true).map_err(Failure::unfit)?;

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::models::{self, MODEL, asking, complete, fitting, gateway, provider, text};
+use super::models::{self, MODEL, SETTINGS, asking, complete, fitting, gateway, provider, text};
 use crate::gateway::server::{CHAT, MESSAGES, RESPONSES};
-use crate::support::assert_contains;
+use crate::support::{Home, assert_contains};
 
 const QUESTION: &str = "What is the weather in Paris?";
 
@@ -105,27 +105,42 @@ fn a_response_format_is_enforced_and_an_impossible_schema_is_refused() {
     complete(&gateway, optional);
 }
 
-/// The model's file with another chat template, which writes past calls as `call` says.
+/// The model's file with a chat template that writes past calls as `call` says.
 fn retrained(call: &str) -> Vec<u8> {
     let template = [
         "{{tools|tojson}}{%for m in messages%}<|im_start|>{{m.role}}\n{{m.content}}\
          {%for c in m.tool_calls%}{%set f=c.function%}",
         call,
-        "{%endfor%}<|im_end|>\n{%endfor%}<|im_start|>assistant\n{#</think>",
-    ]
-    .concat();
+        "{%endfor%}<|im_end|>\n{%endfor%}<|im_start|>assistant\n{#</think>#}",
+    ];
+    with_template(&template.concat())
+}
+
+/// A comment pads `template` to the length of the one that it replaces.
+fn with_template(template: &str) -> Vec<u8> {
     let mut weights = models::weights();
     let key = b"tokenizer.chat_template";
     let at = memchr::memmem::find(&weights, key).unwrap() + key.len() + 4;
     let length = u64::from_le_bytes(weights[at..][..8].try_into().unwrap()) as usize;
-    weights[at + 8..][..length].copy_from_slice(format!("{template:0$}#}}", length - 2).as_bytes());
+    let padding = " ".repeat(length - template.len() - 4);
+    weights[at + 8..][..length].copy_from_slice(format!("{template}{{#{padding}#}}").as_bytes());
     weights
+}
+
+#[test]
+fn an_agent_without_thinking_tells_a_local_model_not_to_reason() {
+    let home = Home::new();
+    home.write("config.toml", format!("{SETTINGS}{}", provider("qwen", "qwen.gguf")));
+    home.write("qwen.gguf", with_template("{{raise_exception('thinks: '~enable_thinking)}}"));
+    assert_contains(home.run(&["run", "--model", "qwen", "Hi"]).failed(), "thinks: False");
 }
 
 #[test]
 fn each_family_s_call_syntax_is_enforced_after_reasoning_within_its_budget() {
     let families = [
         ("hermes", "<tool_call>{{f|tojson}}</tool_call>"),
+        ("qwen", "<tool_call><function={{f.name}}><parameter=a>"),
+        ("gemma", "<|tool_call>call:{{f.name}}{a:1}response:{{f.name}}"),
         ("llama", r#"{"name":"{{f.name}}","parameters":{{f.arguments|tojson}} }"#),
         ("mistral", "[TOOL_CALLS][{{f|tojson}}]"),
         ("ministral", "[TOOL_CALLS]{{f.name}}[ARGS]{{f.arguments|tojson}}"),
