@@ -18,6 +18,7 @@ pub struct Local {
     pub n_gpu_layers: Option<u32>,
 }
 
+#[cfg_attr(not(feature = "local"), allow(dead_code))]
 impl Local {
     /// How long an unused model stays loaded; `None` is until its memory is needed.
     pub fn idle_timeout(&self) -> Option<Duration> {

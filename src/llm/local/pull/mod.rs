@@ -50,6 +50,7 @@ pub struct Progress {
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Downloading,
+    #[cfg_attr(not(feature = "local"), allow(dead_code))]
     Converting,
 }
 
