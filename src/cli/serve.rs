@@ -8,10 +8,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Context;
 use super::init::STARTER_FILE;
@@ -48,7 +44,7 @@ pub(super) async fn serve(
     bind: Option<&str>,
     verbose: u8,
 ) -> Result<ExitCode> {
-    start_logging(verbose);
+    crate::service::init_logging(verbose);
     let mut signals = Signals::new()?;
     report_warnings(&config);
     let router = Router::open(&context.home, Arc::new(config), crate::http::Client::new()).await?;
@@ -92,7 +88,7 @@ fn load(context: &Context, named: Option<&Path>) -> Result<Config> {
     // A folder's file never displaces the user's own, as it could name commands to run.
     let found = (starter.is_file() && !context.home.config().exists()).then_some(starter);
     match named.or(found) {
-        Some(file) => Config::load_file(file, &context.home, &context.env),
+        Some(file) => Config::load_file(file, &context.env),
         None => context.config(),
     }
 }
@@ -122,20 +118,6 @@ fn summary(router: &Router) -> String {
     let extensions = router.ledger().extension_count();
     [count(models, "model"), count(providers.len(), "provider"), count(extensions, "extension")]
         .join(", ")
-}
-
-fn start_logging(verbosity: u8) {
-    let (ours, libraries) = match verbosity {
-        0 => (Level::INFO, Level::WARN),
-        1 => (Level::DEBUG, Level::WARN),
-        2 => (Level::TRACE, Level::INFO),
-        _ => (Level::TRACE, Level::TRACE),
-    };
-    let lines =
-        tracing_subscriber::fmt::layer().with_target(verbosity > 2).with_writer(std::io::stderr);
-    let filter = Targets::new().with_default(libraries).with_target("crabtalk", ours);
-    // A command that hands over to this one may have set up logging already.
-    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
 enum Signal {

@@ -51,7 +51,7 @@ pub struct Filter {
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let config = match &args.config {
-        Some(path) => Config::load_file(path, &context.home, &context.env)?,
+        Some(path) => Config::load_file(path, &context.env)?,
         None => context.config()?,
     };
     let Filter { key, model, since, until } = args.filter;

@@ -54,7 +54,7 @@ impl Config {
     }
 
     /// Reads the one file that `--config` names.
-    pub fn load_file(path: &Path, _home: &Home, env: &Env) -> Result<Self> {
+    pub fn load_file(path: &Path, env: &Env) -> Result<Self> {
         let mut config = Self::from_text(path, &crate::paths::read_text(path)?, env)?;
         config.origin.standalone = true;
         Ok(config)
@@ -63,7 +63,7 @@ impl Config {
     /// Reads the same files again.
     pub fn reloaded(&self, home: &Home) -> Result<Self> {
         let Origin { file, standalone, env, .. } = &self.origin;
-        if *standalone { Self::load_file(file, home, env) } else { Self::load(home, env) }
+        if *standalone { Self::load_file(file, env) } else { Self::load(home, env) }
     }
 
     /// Reads the text of a `config.toml`; `path` is for messages.

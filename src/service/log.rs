@@ -22,18 +22,20 @@ const READ_LIMIT: u64 = 4 << 20;
 /// Sends `tracing` events to stderr: information by default, more for each `-v`, or whatever
 /// `RUST_LOG` selects.
 pub fn init_logging(verbose: u8) {
-    let level = match verbose {
-        0 => Level::INFO,
-        1 => Level::DEBUG,
-        _ => Level::TRACE,
+    let (ours, libraries) = match verbose {
+        0 => (Level::INFO, Level::WARN),
+        1 => (Level::DEBUG, Level::WARN),
+        2 => (Level::TRACE, Level::WARN),
+        _ => (Level::TRACE, Level::DEBUG),
     };
     let chosen = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = chosen
         .and_then(|filter| filter.parse().ok())
-        .unwrap_or_else(|| Targets::new().with_default(Level::WARN).with_target("crabtalk", level));
+        .unwrap_or_else(|| Targets::new().with_default(libraries).with_target("crabtalk", ours));
     // rmcp logs the whole URL of a server that fails, with any key in it.
     let filter = filter.with_target("rmcp", LevelFilter::OFF);
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 0);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 1);
+    // A command that hands over to another may have set up logging already.
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
