@@ -3,6 +3,7 @@
 //! The public modules are the ones that plugins are built on. `docs/architecture.md` describes the rest.
 
 pub mod channel;
+#[doc(hidden)]
 pub mod cli;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -33,3 +34,5 @@ mod terminal;
 mod tools;
 mod transcript;
 mod tui;
+
+use protocol::client::expect_reply as expect;

@@ -89,6 +89,7 @@ pub struct Chat {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Button {
     pub label: String,
     /// Comes back as [`Content::Press`].
@@ -111,6 +112,7 @@ pub struct Update {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Content {
     Message(Message),
     Press(String),

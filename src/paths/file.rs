@@ -9,10 +9,7 @@ pub fn write_atomic(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
     replace_with(path, |draft| draft.write_all(bytes.as_ref()))
 }
 
-pub(crate) fn replace_with(
-    path: &Path,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<()> {
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let dir = target.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create_private_dir(dir)?;
@@ -46,7 +43,7 @@ pub fn private_options() -> OpenOptions {
     options
 }
 
-/// Reads a file that a person may have saved; see [`decode_text`].
+/// Reads a file that a person may have saved: UTF-8 or UTF-16, with any line ending.
 pub fn read_text(path: &Path) -> io::Result<String> {
     fs::read(path).and_then(|bytes| decode_text(&bytes)).map_err(|error| named(error, "read", path))
 }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use file::{
-    create_private_dir, decode_text, private_options, read_text, sync_dir, write_atomic,
+pub use file::read_text;
+pub(crate) use file::{
+    create_private_dir, decode_text, private_options, replace_with, shown_media, sync_dir,
+    write_atomic,
 };
-pub(crate) use file::{replace_with, shown_media};
 
 /// The folder that holds everything CrabTalk stores, and the user's own home beside it.
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub struct Home {
 }
 
 impl Home {
-    pub fn new(root: impl Into<PathBuf>, user: impl Into<PathBuf>) -> Self {
+    pub(crate) fn new(root: impl Into<PathBuf>, user: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), user: user.into() }
     }
 
@@ -37,7 +38,7 @@ impl Home {
     }
 
     /// Creates the folder, and moves what the earliest releases kept elsewhere into today's places.
-    pub fn prepare(&self) -> Result<()> {
+    pub(crate) fn prepare(&self) -> Result<()> {
         create_private_dir(&self.root)?;
         create_private_dir(&self.run())?;
         // 0.0.18 left the folder, and the keys in it, open to other users.
@@ -70,36 +71,41 @@ impl Home {
         &self.root
     }
 
+    /// `run`, where services keep their pid, port and state files.
+    pub fn run(&self) -> PathBuf {
+        self.root.join("run")
+    }
+
     /// The user's home folder, `~`.
-    pub fn user(&self) -> &Path {
+    pub(crate) fn user(&self) -> &Path {
         &self.user
     }
 
     /// Whether this is `~/.crabtalk`, the one home that the system's service manager runs.
-    pub fn is_default(&self) -> bool {
+    pub(crate) fn is_default(&self) -> bool {
         self.root == self.user.join(".crabtalk")
     }
 
     /// Resolves a leading `~`.
-    pub fn expand_tilde(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn expand_tilde(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.user.join(rest))
     }
 
-    pub fn port_file(&self, service: &str) -> PathBuf {
+    pub(crate) fn port_file(&self, service: &str) -> PathBuf {
         self.run().join(format!("{service}.port"))
     }
 
-    pub fn log_file(&self, name: &str) -> PathBuf {
+    pub(crate) fn log_file(&self, name: &str) -> PathBuf {
         self.logs().join(format!("{name}.log"))
     }
 
-    pub fn service_config(&self, service: &str) -> PathBuf {
+    pub(crate) fn service_config(&self, service: &str) -> PathBuf {
         self.service_configs().join(format!("{service}.toml"))
     }
 
     /// Where a package's repository is cloned.
-    pub fn repo(&self, url: &str) -> PathBuf {
+    pub(crate) fn repo(&self, url: &str) -> PathBuf {
         let dashed: String =
             url.chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
         self.repos().join(dashed.trim_matches('-'))
@@ -111,7 +117,7 @@ macro_rules! layout {
         impl Home {
             $(
                 #[doc = concat!("`", $path, "`")]
-                pub fn $name(&self) -> PathBuf {
+                pub(crate) fn $name(&self) -> PathBuf {
                     self.root.join($path)
                 }
             )*
@@ -138,7 +144,6 @@ layout! {
     packages = "packages",
     cache = ".cache",
     repos = ".cache/repos",
-    run = "run",
     socket = "run/crabtalk.sock",
     tcp_token = "run/crabtalk.token",
     logs = "logs",
@@ -147,7 +152,7 @@ layout! {
 }
 
 /// Letters and digits of any script, with ASCII in lower case and one `-` for each run of anything else.
-pub fn slug(text: &str) -> String {
+pub(crate) fn slug(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }

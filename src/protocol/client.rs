@@ -30,7 +30,7 @@ impl Client {
     }
 
     /// Connects to a daemon that runs with `--tcp`, and presents its token.
-    pub async fn connect_tcp(home: &Home) -> Result<Self> {
+    pub(crate) async fn connect_tcp(home: &Home) -> Result<Self> {
         let port = paths::read_text(&home.port_file("crabtalk"))
             .context("no daemon listens on TCP: start one with `crabtalk --start --tcp`")?;
         let port: u16 = port.trim().parse().context("run/crabtalk.port does not hold a port")?;
@@ -84,8 +84,7 @@ impl Client {
 
 /// Sends a request and unwraps the reply of the given kind:
 /// `expect!(client, Request::GetStats(GetStats {}) => Stats)` is a `Result<DaemonStats>`.
-#[macro_export]
-macro_rules! expect {
+macro_rules! expect_reply {
     ($client:expr, $request:expr => $kind:ident) => {
         match $client.request($request).await {
             Ok($crate::protocol::Response::$kind(reply)) => Ok(reply),
@@ -96,3 +95,4 @@ macro_rules! expect {
         }
     };
 }
+pub(crate) use expect_reply;

@@ -1,11 +1,12 @@
 //! The daemon's protocol: its messages, their framing, and a client.
 
 pub mod client;
-pub mod frame;
+pub(crate) mod frame;
 
 use std::fmt;
 
-/// The messages of `proto/crabtalk.proto`.
+/// The messages of `proto/crabtalk.proto`. Later releases add fields and kinds, so build one with
+/// `..Default::default()` and match with a `_` arm.
 pub mod wire {
     include!(concat!(env!("OUT_DIR"), "/crabtalk.protocol.rs"));
 }
@@ -16,7 +17,7 @@ pub use wire::stream_event::Event;
 
 /// A conversation's permanent number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SessionId(pub u64);
+pub(crate) struct SessionId(pub u64);
 
 impl fmt::Display for SessionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

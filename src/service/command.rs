@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::{Running, Service};
 
 #[derive(Debug, clap::Subcommand)]
+#[non_exhaustive]
 pub enum Command {
     /// Start the service in the background, now and at every login
     Start {
@@ -27,7 +28,7 @@ pub enum Command {
 pub struct Verbosity {
     /// Log more; repeat for more still
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
-    pub verbose: u8,
+    verbose: u8,
 }
 
 #[derive(Debug, clap::Args)]
@@ -76,7 +77,7 @@ impl Command {
 }
 
 impl LogArgs {
-    pub async fn print(&self, path: &Path) -> Result<()> {
+    pub(crate) async fn print(&self, path: &Path) -> Result<()> {
         match super::log::print(path, self.lines, self.follow).await {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             Err(error) if error.kind() == ErrorKind::NotFound => {

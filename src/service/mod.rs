@@ -19,16 +19,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 pub use self::command::{Command, LogArgs, Verbosity};
-pub use self::locate::{installed_plugins, locate_plugin};
-pub use self::log::{init_logging, tail};
-pub use self::process::shutdown_signal;
-pub(crate) use self::process::{kill_tree, leave_terminal};
-pub use self::running::{Running, State, Status, statuses};
+pub(crate) use self::locate::{installed_plugins, locate_plugin};
+pub(crate) use self::log::{init_logging, tail};
+pub(crate) use self::process::{kill_tree, leave_terminal, shutdown_signal};
+pub use self::running::Running;
+pub(crate) use self::running::{State, Status, statuses};
 use self::supervisor::{Job, Supervisor};
 use crate::paths::Home;
 
 /// The daemon's name among services.
-pub const DAEMON: &str = "crabtalk";
+pub(crate) const DAEMON: &str = "crabtalk";
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,20 +48,20 @@ pub struct Service {
 #[derive(Debug)]
 pub struct Started {
     name: String,
-    pub already_running: bool,
+    already_running: bool,
     supervisor: Option<Supervisor>,
 }
 
 /// What [`Service::stop`] did.
 #[derive(Debug)]
-pub struct Stopped {
+pub(crate) struct Stopped {
     name: String,
-    pub was_running: bool,
+    was_running: bool,
 }
 
 impl Service {
     /// The daemon, which runs as `daemon run` of this executable.
-    pub fn daemon(home: &Home) -> Result<Self> {
+    pub(crate) fn daemon(home: &Home) -> Result<Self> {
         Self::this_program(home, DAEMON)
     }
 
@@ -72,7 +72,7 @@ impl Service {
     }
 
     /// The plugin `name`, which runs as `<program> run`.
-    pub fn plugin(home: &Home, name: &str, program: impl AsRef<Path>) -> Result<Self> {
+    pub(crate) fn plugin(home: &Home, name: &str, program: impl AsRef<Path>) -> Result<Self> {
         let log = log_path(home, name)?;
         Ok(Self {
             home: home.clone(),
@@ -82,7 +82,7 @@ impl Service {
         })
     }
 
-    pub fn log_path(&self) -> PathBuf {
+    pub(crate) fn log_path(&self) -> PathBuf {
         log::path(&self.home, &self.name)
     }
 
@@ -91,7 +91,7 @@ impl Service {
     }
 
     /// Makes this process the service, or fails because another one already is.
-    pub fn claim(&self) -> Result<Running> {
+    pub(crate) fn claim(&self) -> Result<Running> {
         Running::claim(&self.home, &self.name)
     }
 
@@ -117,7 +117,7 @@ impl Service {
 
     /// Waits until `ready` says that a started service answers. If it exits first, the error
     /// quotes what it logged.
-    pub async fn wait_until(&self, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
+    pub(crate) async fn wait_until(&self, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
         let deadline = Instant::now() + START_TIMEOUT;
         while !ready().await {
             if !self.is_running() {
@@ -134,7 +134,7 @@ impl Service {
     }
 
     /// Ends the service, waits for it, and keeps it from starting at the next login.
-    pub async fn stop(&self) -> Result<Stopped> {
+    pub(crate) async fn stop(&self) -> Result<Stopped> {
         let was_running = self.is_running();
         if let Some(supervisor) = Supervisor::detect(&self.home).await {
             supervisor.uninstall(&self.job(&[])).await?;
@@ -216,7 +216,7 @@ impl Service {
 }
 
 /// The log file of the service `name`.
-pub fn log_path(home: &Home, name: &str) -> Result<PathBuf> {
+pub(crate) fn log_path(home: &Home, name: &str) -> Result<PathBuf> {
     ensure!(
         is_valid_name(name),
         "{name:?} is not a service name: use letters, digits, `-` and `_`, starting with a letter or digit"
@@ -225,7 +225,7 @@ pub fn log_path(home: &Home, name: &str) -> Result<PathBuf> {
 }
 
 /// Whether `name` is safe in a file name, a unit name and a command line.
-pub fn is_valid_name(name: &str) -> bool {
+pub(crate) fn is_valid_name(name: &str) -> bool {
     name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))

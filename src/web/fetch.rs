@@ -15,6 +15,7 @@ use super::{Web, readable};
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Page {
     /// Where the redirects ended.
     pub url: String,
@@ -35,7 +36,7 @@ impl Page {
 
 impl Web {
     /// `address` as it would be requested. One without a scheme is taken as HTTPS.
-    pub fn locate(address: &str) -> Result<Url> {
+    pub(crate) fn locate(address: &str) -> Result<Url> {
         let address = address.trim();
         let full =
             if address.contains("://") { address.to_owned() } else { format!("https://{address}") };

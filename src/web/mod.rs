@@ -17,9 +17,10 @@ use anyhow::Result;
 
 use self::cache::Cache;
 pub use self::fetch::Page;
-pub use self::rank::Hit;
-pub use self::search::{Failure, Search};
-pub use crate::config::web::{Engine, Format, Web as Settings};
+use self::rank::Hit;
+pub use self::search::Search;
+pub(crate) use crate::config::web::Web as Settings;
+use crate::config::web::{Engine, Format};
 use crate::config::{Config, Env, parse_file};
 use crate::http::Client;
 use crate::paths::Home;
@@ -38,7 +39,12 @@ pub struct Web {
 }
 
 impl Web {
-    pub fn new(settings: Settings) -> Self {
+    /// Set up by the search service's own file if there is one, else by `[web]` in `config.toml`.
+    pub fn for_service(home: &Home) -> Result<Self> {
+        service_settings(home).map(Self::new)
+    }
+
+    pub(crate) fn new(settings: Settings) -> Self {
         let client = Client::new();
         let lifetime = Duration::from_secs(settings.cache_ttl_secs);
         let rules = settings.clone();
@@ -51,13 +57,12 @@ impl Web {
         }
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }
 }
 
-/// The settings of the search service: its own file if there is one, else `[web]` in `config.toml`.
-pub fn service_settings(home: &Home) -> Result<Settings> {
+fn service_settings(home: &Home) -> Result<Settings> {
     let env = Env::current();
     let xdg = env.get("XDG_CONFIG_HOME").filter(|_| !cfg!(target_os = "macos"));
     let folder = xdg.map_or_else(|| home.user().join(".config"), PathBuf::from);

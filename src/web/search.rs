@@ -11,22 +11,22 @@ use serde::Serialize;
 
 use super::download::{Download, browser_headers};
 use super::engines::{self, Found, Query};
-use super::{Engine, Hit, Web, rank};
+use super::{Engine, Format, Hit, Web, rank};
 
 const MAX_ANSWER: usize = 5 << 20;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Search {
-    pub query: String,
-    pub results: Vec<Hit>,
-    pub engine_errors: Vec<Failure>,
-    pub elapsed_ms: u128,
+    query: String,
+    results: Vec<Hit>,
+    engine_errors: Vec<Failure>,
+    elapsed_ms: u128,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Failure {
-    pub engine: Engine,
-    pub error: String,
+struct Failure {
+    engine: Engine,
+    error: String,
 }
 
 impl Search {
@@ -36,7 +36,7 @@ impl Search {
     }
 
     /// A numbered list. With `brief`, one line a result and no descriptions.
-    pub fn to_text(&self, brief: bool) -> String {
+    pub(crate) fn to_text(&self, brief: bool) -> String {
         let hits =
             self.results.iter().zip(1..).map(|(Hit { title, url, description, .. }, rank)| {
                 if brief {
@@ -87,6 +87,14 @@ impl Web {
             self.searches.insert(key, search.clone(), Instant::now());
         }
         Ok(search)
+    }
+
+    /// A search's results as text, in the configured `output_format`.
+    pub fn render(&self, search: &Search) -> Result<String> {
+        Ok(match self.settings.output_format {
+            Format::Json => serde_json::to_string(search)?,
+            format => search.to_text(format == Format::Compact),
+        })
     }
 
     async fn consult(&self, engine: Engine, terms: &str, page: u32) -> Result<Vec<Found>> {

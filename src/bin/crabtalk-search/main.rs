@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Parser;
 use crabtalk::paths::Home;
 use crabtalk::service::{Command, Running, Service, Verbosity};
-use crabtalk::web::{self, Web};
+use crabtalk::web::Web;
 use tokio::net::TcpListener;
 
 /// Web search and page fetching as an MCP service
@@ -36,10 +36,10 @@ async fn run(Cli { command, verbosity }: Cli) -> Result<()> {
     let home = Home::from_env()?;
     if command.launches() {
         // A mistake in the settings is shown here, not left in the log of a service that died.
-        web::service_settings(&home)?;
+        Web::for_service(&home)?;
     }
     let serve = async |running: &Running| {
-        let web = Web::new(web::service_settings(&home)?);
+        let web = Web::for_service(&home)?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         running.publish_port(address.port())?;

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use crabtalk::web::{Format, Web};
+use crabtalk::web::Web;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -62,11 +62,7 @@ impl Tools {
             "search" => {
                 let Search { query, page } = serde_json::from_value(arguments)?;
                 let search = self.0.search(&query, page.unwrap_or(0)).await?;
-                let text = match self.0.settings().output_format {
-                    Format::Json => serde_json::to_string(&search)?,
-                    format => search.to_text(format == Format::Compact),
-                };
-                (text, search.has_failed())
+                (self.0.render(&search)?, search.has_failed())
             }
             "fetch" => {
                 let Fetch { url, offset } = serde_json::from_value(arguments)?;
