@@ -17,7 +17,7 @@ use super::{
 };
 use crate::paths::Home;
 use crate::protocol::client::Client;
-use crate::protocol::{Request, Response, wire};
+use crate::protocol::{Request, Response};
 
 /// A proxy that cuts long polls short must not make the loop spin.
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
@@ -222,9 +222,4 @@ impl<P: Platform> Bridge<P> {
     pub async fn request(&self, request: Request) -> Result<Response> {
         Client::connect(&self.home).await?.request(request).await
     }
-}
-
-/// Whether the daemon said no, as opposed to going away.
-pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
-    error.is::<wire::ErrorMsg>()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 
-use super::bridge::{Bridge, is_refusal};
+use super::bridge::Bridge;
 use super::{Backoff, Platform, Text};
 use crate::protocol::{Request, Response, wire};
 
@@ -35,7 +35,7 @@ async fn follow<P: Platform>(bridge: &Bridge<P>) -> Result<()> {
         let Response::Outbox(outbox) = response else { continue };
         for item in outbox.items {
             match send(bridge, &item).await {
-                Ok(()) => acknowledge(bridge, item.id).await?,
+                Ok(()) => acknowledge(bridge, item.id).await,
                 Err(error) => {
                     tracing::warn!("a result of job {} stays undelivered: {error:#}", item.cron);
                     undelivered = true;
@@ -77,13 +77,12 @@ fn recipient<P: Platform>(bridge: &Bridge<P>, sender: &str) -> Result<String> {
     admitted.then(|| sender.to_owned()).with_context(|| format!("{sender} is not in allowed_users"))
 }
 
-/// Keeps trying across a restart of the daemon, which would otherwise offer the result again.
-async fn acknowledge<P: Platform>(bridge: &Bridge<P>, id: u64) -> Result<()> {
+/// Keeps trying while the daemon is away or cannot write, as it would offer the result again.
+async fn acknowledge<P: Platform>(bridge: &Bridge<P>, id: u64) {
     let mut backoff = Backoff::up_to(Duration::from_secs(3));
-    loop {
-        match bridge.request(Request::AckOutbox(wire::AckOutboxMsg { ids: vec![id] })).await {
-            Err(error) if !is_refusal(&error) => backoff.after(error.to_string()).await,
-            outcome => return outcome.map(drop),
-        }
+    while let Err(error) =
+        bridge.request(Request::AckOutbox(wire::AckOutboxMsg { ids: vec![id] })).await
+    {
+        backoff.after(error.to_string()).await;
     }
 }

@@ -11,7 +11,6 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::bridge::is_refusal;
 use super::conversation::Conversation;
 use super::reply::Reply;
 use super::{Backoff, Platform};
@@ -91,7 +90,7 @@ impl<P: Platform> Conversation<P> {
                 Ok(Event::Start(start)) => return Ok(Some((client, start.session))),
                 Ok(Event::End(end)) => bail!(end.error),
                 Ok(_) => bail!("the daemon did not start the turn"),
-                Err(error) if is_refusal(&error) => return Err(error),
+                Err(error) if error.is::<wire::ErrorMsg>() => return Err(error),
                 Err(error) => backoff.after(format!("{error:#}")).await,
             }
         }

@@ -29,6 +29,7 @@ mod table;
 mod usage;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -149,7 +150,9 @@ pub fn main() -> ExitCode {
     start().unwrap_or_else(|error| {
         let closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
         if !error.downcast_ref().is_some_and(closed_pipe) {
-            eprintln!("error: {}", crate::terminal::clean(&format!("{error:#}")));
+            // A service's standard error is its log, which may be on a full disk.
+            let message = crate::terminal::clean(&format!("{error:#}"));
+            let _ = writeln!(std::io::stderr(), "error: {message}");
         }
         ExitCode::FAILURE
     })

@@ -34,6 +34,7 @@ use crate::transcript::Located;
 pub const UNOWNED: &str = "cron";
 /// The pauses before a failed one-shot is tried again. A laptop often wakes before its network does.
 const RETRY_MINUTES: [i64; 2] = [1, 5];
+const FIRST_SAVE_PAUSE: Duration = Duration::from_millis(500);
 const MOST_JOBS: usize = 1000;
 /// Timers stand still while a laptop sleeps, so a long wait looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -151,10 +152,8 @@ impl Cron {
             result.error = format!("{error:#}");
         }
         // A run that the shutdown cut off is not recorded, so a one-shot is still due at the next start.
-        if (result.error.is_empty() || !self.sessions.is_closing())
-            && let Err(error) = self.record(&job, result)
-        {
-            tracing::error!("job {} ran, but its outcome is not saved: {error:#}", job.id);
+        if result.error.is_empty() || !self.sessions.is_closing() {
+            self.record(&job, result).await;
         }
         self.table.lock().finish(job.id);
     }
@@ -186,21 +185,26 @@ impl Cron {
     }
 
     /// The outbox comes first: a crash between the two repeats a one-shot rather than losing it.
-    fn record(&self, job: &Job, mut result: wire::OutboxItem) -> Result<()> {
-        let (now, failed) = (Timestamp::now(), !result.error.is_empty());
+    async fn record(&self, job: &Job, mut result: wire::OutboxItem) {
+        let failed = !result.error.is_empty();
         let outcome = if failed { format!("failed: {}", result.error) } else { "ok".into() };
-        let mut keys =
-            vec![("last_run", value(format!("{now:.0}"))), ("last_outcome", value(&outcome))];
+        let ran = format!("{:.0}", Timestamp::now());
+        let keys = || vec![("last_run", value(&ran)), ("last_outcome", value(&outcome))];
         let retry = RETRY_MINUTES
             .get(job.failures as usize)
             .filter(|_| failed && job.is_one_shot() && result.error != "cancelled");
         if let Some(&minutes) = retry {
-            let again = now.checked_add(SignedDuration::from_mins(minutes))?;
-            keys.extend([
-                ("at", value(format!("{again:.0}"))),
-                ("failures", value(i64::from(job.failures) + 1)),
-            ]);
-            return self.update(|| file::set(&self.path, job.id, keys));
+            let postpone = || {
+                // From the moment of saving, because a job that falls due while it runs misses its time.
+                let again = Timestamp::now().checked_add(SignedDuration::from_mins(minutes))?;
+                let mut keys = keys();
+                keys.extend([
+                    ("at", value(format!("{again:.0}"))),
+                    ("failures", value(i64::from(job.failures) + 1)),
+                ]);
+                self.update(|| file::set(&self.path, job.id, keys))
+            };
+            return until_saved(job, postpone).await;
         }
         if failed {
             // So that a reminder is delivered even when no model can put it into words.
@@ -209,15 +213,25 @@ impl Cron {
         }
         // A job that keeps failing in the same way, as one over its budget does, says so once.
         if !failed || job.is_one_shot() || job.last_outcome.as_ref() != Some(&outcome) {
-            block_in_place(|| self.outbox.post(result))?;
+            until_saved(job, || block_in_place(|| self.outbox.post(result.clone()))).await;
         }
-        self.update(|| {
-            if job.is_one_shot() {
-                file::remove(&self.path, job.id)
-            } else {
-                file::set(&self.path, job.id, keys)
-            }
-        })
+        if job.is_one_shot() {
+            until_saved(job, || self.update(|| file::remove(&self.path, job.id))).await;
+        } else if let Err(error) = self.update(|| file::set(&self.path, job.id, keys())) {
+            tracing::warn!("job {} ran, but its last run is not noted: {error:#}", job.id);
+        }
+    }
+}
+
+/// Waits out a full or read-only disk. Meanwhile the job counts as running, so nothing piles up.
+async fn until_saved(job: &Job, save: impl Fn() -> Result<()>) {
+    let mut pause = FIRST_SAVE_PAUSE;
+    while let Err(error) = save() {
+        if pause == FIRST_SAVE_PAUSE {
+            tracing::error!("job {} waits until its outcome can be saved: {error:#}", job.id);
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_SLEEP.min(pause * 2);
     }
 }
 

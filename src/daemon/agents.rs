@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use toml_edit::DocumentMut;
 
-use super::{Daemon, bad_request};
+use super::{Daemon, bad_request, failed_edit};
 use crate::config::{Agent, DEFAULT_AGENT, Source, check_name, edit};
 use crate::paths;
 use crate::protocol::wire::{self, ErrorMsg};
@@ -113,7 +113,7 @@ async fn save(
         } else {
             edit::resource(home, env, table, change)
         };
-        edited.map_err(bad_request)?;
+        edited.map_err(failed_edit)?;
         let file =
             if is_default { home.identity() } else { home.agents().join(format!("{name}.md")) };
         prompt

@@ -215,6 +215,11 @@ impl packages::Host for Daemon {
     }
 }
 
+/// An edit that fails is the client's fault, unless the disk refused it.
+fn failed_edit(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<std::io::Error>() { error } else { bad_request(error) }
+}
+
 fn bad_request(error: impl std::fmt::Display) -> anyhow::Error {
     wire::ErrorMsg::new(400, format!("{error:#}")).into()
 }

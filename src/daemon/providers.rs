@@ -6,7 +6,7 @@ use tokio::task::block_in_place;
 use toml_edit::DocumentMut;
 
 use super::agents::json_object;
-use super::{Daemon, bad_request};
+use super::{Daemon, bad_request, failed_edit};
 use crate::agent::not_found;
 use crate::config::{Config, Provider, ProviderKind, Secret, check_name, edit, presets};
 use crate::protocol::wire::{self, ErrorMsg};
@@ -113,7 +113,7 @@ pub async fn change_config(
     daemon: &Daemon,
     change: impl FnOnce(&mut DocumentMut) -> Result<()>,
 ) -> Result<()> {
-    block_in_place(|| edit::config(&daemon.home, &daemon.env, change)).map_err(bad_request)?;
+    block_in_place(|| edit::config(&daemon.home, &daemon.env, change)).map_err(failed_edit)?;
     daemon.reload().await
 }
 

@@ -113,3 +113,8 @@ pub(super) fn open(path: &Path) -> Result<File> {
         .and_then(|()| paths::private_options().append(true).create(true).open(path))
         .with_context(|| format!("cannot open {}", path.display()))
 }
+
+/// Fails if the log's disk takes no more, which a service has no other way to report.
+pub(super) fn check_room(path: &Path) -> io::Result<()> {
+    tempfile::tempfile_in(path.parent().unwrap_or(path))?.write_all(b"\n")
+}

@@ -208,9 +208,11 @@ impl Service {
     fn failure(&self, what: &str) -> anyhow::Error {
         let path = self.log_path();
         let said = log::tail_since(&path, self.log_mark, 20).unwrap_or_default();
-        match said.trim_end() {
-            "" => anyhow!("{} {what}, and wrote nothing to {}", self.name, path.display()),
-            said => anyhow!("{} {what}. From {}:\n{said}", self.name, path.display()),
+        let (name, shown) = (&self.name, path.display());
+        match (said.trim_end(), log::check_room(&path)) {
+            (_, Err(error)) => anyhow!("{name} {what}, and cannot write to {shown}: {error}"),
+            ("", Ok(())) => anyhow!("{name} {what}, and wrote nothing to {shown}"),
+            (said, Ok(())) => anyhow!("{name} {what}. From {shown}:\n{said}"),
         }
     }
 }

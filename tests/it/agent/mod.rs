@@ -4,6 +4,8 @@ mod compaction;
 mod crashes;
 mod cron;
 mod delegation;
+#[cfg(target_os = "linux")]
+mod disks;
 mod homes;
 mod lifecycle;
 mod management;

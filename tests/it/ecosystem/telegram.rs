@@ -336,3 +336,22 @@ fn a_jobs_result_waits_for_the_plugin_and_is_delivered_once() {
     wait_until("the acknowledgement", || waiting() == 0);
     assert_eq!(api.messages().len(), 1);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_result_that_the_daemon_cannot_strike_off_is_not_sent_again() {
+    let (home, api) = (Home::with(&Provider::echo(), ""), BotApi::start());
+    api.configure(&home, &[OWNER]);
+    for (id, content) in [(1, "first"), (2, "second")] {
+        let result = json!({"version": 1, "session": 1, "agent": "crab", "sender": "tg:1",
+            "content": content, "error": "", "timestamp": "2027-01-01T00:00:00Z"});
+        home.write(format!("outbox/{id}-1.json"), result.to_string());
+    }
+    let disk = crate::support::disk::Disk::start(&home);
+    disk.sh(r#"cd "$CRABTALK_HOME" && mount --bind -o ro outbox outbox"#).ok();
+    let plugin = Plugin::run(&home, "telegram");
+    wait_until("the refusal", || plugin.log().contains("Read-only"));
+    disk.sh(r#"umount -l "$CRABTALK_HOME/outbox""#).ok();
+    api.expect("second");
+    assert_eq!(api.messages().len(), 2);
+}

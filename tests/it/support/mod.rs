@@ -1,6 +1,8 @@
 //! What the tests stand on: a throwaway home, a daemon in it, and scripted servers on loopback.
 
 pub mod daemon;
+#[cfg(target_os = "linux")]
+pub mod disk;
 pub mod home;
 pub mod provider;
 pub mod server;
