@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::ErrorKind;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
@@ -12,7 +14,10 @@ use anyhow::{Context, Result, bail};
 use super::Entry;
 use super::watch::Watch;
 use crate::paths;
-use crate::search::{DocumentId, Index};
+use crate::search::{DocumentId, Index, Scale, Weights};
+
+/// Fewer files than this are not worth a thread.
+const SMALLEST_SHARE: usize = 256;
 
 pub struct Catalog {
     folder: PathBuf,
@@ -53,12 +58,8 @@ impl Catalog {
         }) else {
             return self.rescan();
         };
-        for file in changed {
-            self.load(&file);
-        }
-        for file in self.links.clone() {
-            self.load_if_changed(&file);
-        }
+        let links = self.links.iter().filter(|file| self.has_changed(file)).cloned();
+        self.load(changed.into_iter().chain(links).collect());
         Ok(())
     }
 
@@ -72,46 +73,38 @@ impl Catalog {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => bail!("cannot read {}: {error}", self.folder.display()),
         }
-        for file in files {
-            self.load_if_changed(&file);
-        }
+        self.load(files.into_iter().filter(|file| self.has_changed(file)).collect());
         self.watch = watch;
         Ok(())
     }
 
-    fn load_if_changed(&mut self, file: &OsStr) {
+    fn has_changed(&self, file: &OsStr) -> bool {
         let known = self.files.get(file);
-        if known.is_none_or(|known| Some(known.stamp) != stamp(&self.folder.join(file))) {
-            self.load(file);
-        }
+        known.is_none_or(|known| Some(known.stamp) != stamp(&self.folder.join(file)))
     }
 
-    /// Indexes `file` as it is now, which may be gone.
-    fn load(&mut self, file: &OsStr) {
-        if let Some(old) = self.files.remove(file) {
-            self.index.remove(old.document);
-        }
-        self.links.remove(file);
-        let reported = self.unreadable.remove(file).is_some();
-        let path = self.folder.join(file);
-        let is_markdown = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
-        if !is_markdown || file.as_encoded_bytes().starts_with(b".") {
-            return;
-        }
-        if path.is_symlink() {
-            self.links.insert(file.to_owned());
-        }
-        let Some(stamp) = stamp(&path) else { return };
-        match Entry::read(&path) {
-            Ok(entry) => {
-                let document = self.index.insert(file.to_owned(), &entry.search_text());
-                self.files.insert(file.to_owned(), Indexed { name: entry.name, stamp, document });
+    /// Indexes `files` as they are now, which may be gone.
+    fn load(&mut self, files: Vec<OsString>) {
+        let readings = read_all(&self.folder, &files);
+        for (file, Reading { is_link, content }) in files.into_iter().zip(readings) {
+            if let Some(old) = self.files.remove(&file) {
+                self.index.remove(old.document);
             }
-            Err(error) => {
-                if !reported {
-                    tracing::warn!("{error:#}");
+            self.links.remove(&file);
+            self.links.extend(is_link.then(|| file.clone()));
+            let reported = self.unreadable.remove(&file).is_some();
+            match content {
+                None => {}
+                Some(Ok((name, stamp, weights))) => {
+                    let document = self.index.insert(file.clone(), weights);
+                    self.files.insert(file, Indexed { name, stamp, document });
                 }
-                self.unreadable.insert(file.to_owned(), format!("{error:#}"));
+                Some(Err(error)) => {
+                    if !reported {
+                        tracing::warn!("{error:#}");
+                    }
+                    self.unreadable.insert(file, format!("{error:#}"));
+                }
             }
         }
     }
@@ -173,6 +166,48 @@ impl Catalog {
             None => bail!("no memory is named `{name}`"),
         }
     }
+}
+
+/// What a look at one file found.
+#[derive(Default)]
+struct Reading {
+    is_link: bool,
+    /// The entry's name, stamp and terms. `None` if the file is gone, or is no entry.
+    content: Option<Result<(String, Stamp, Weights)>>,
+}
+
+impl Reading {
+    fn of(folder: &Path, file: &OsStr, scale: &Scale) -> Self {
+        let path = folder.join(file);
+        let is_markdown = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
+        if !is_markdown || file.as_encoded_bytes().starts_with(b".") {
+            return Self::default();
+        }
+        let content = stamp(&path).map(|stamp| {
+            let entry = Entry::read(&path)?;
+            let weights = scale.weigh(&entry.search_text());
+            Ok((entry.name, stamp, weights))
+        });
+        Self { is_link: path.is_symlink(), content }
+    }
+}
+
+/// In the order of `files`. The first turn waits for the whole folder, so every core takes a share.
+fn read_all(folder: &Path, files: &[OsString]) -> Vec<Reading> {
+    let read = |files: &[OsString]| {
+        let scale = Scale::default();
+        Vec::from_iter(files.iter().map(|file| Reading::of(folder, file, &scale)))
+    };
+    if files.len() <= SMALLEST_SHARE {
+        return read(files);
+    }
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let shares = files.chunks(files.len().div_ceil(cores).max(SMALLEST_SHARE));
+    thread::scope(|scope| {
+        let readers: Vec<_> = shares.map(|share| scope.spawn(move || read(share))).collect();
+        let joined = readers.into_iter().map(|reader| reader.join());
+        joined.flat_map(|share| share.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
 }
 
 /// `None` for anything but a regular file.

@@ -1,7 +1,6 @@
 //! Searches what was said in one sender's conversations. Nothing is kept between searches.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -10,7 +9,7 @@ use serde::Serialize;
 
 use crate::chat::Role;
 use crate::paths::Home;
-use crate::search::{Index, terms};
+use crate::search::{Index, Scale};
 use crate::transcript;
 
 /// How much text one search reads, newest first.
@@ -36,7 +35,8 @@ pub fn search(
     query: &str,
     limit: usize,
 ) -> Result<Vec<Passage>> {
-    let wanted: HashSet<String> = terms(query).into_iter().collect();
+    let scale = Scale::default();
+    let wanted = scale.weigh(query);
     let files = transcript::conversations_of(home, sender).context("cannot list conversations")?;
     let mut files: Vec<(Timestamp, PathBuf)> = files
         .into_iter()
@@ -62,7 +62,8 @@ pub fn search(
             for text in pieces(&message.text()) {
                 let Some(left) = unread.checked_sub(text.len()) else { break 'files };
                 unread = left;
-                if terms(text).iter().any(|term| wanted.contains(term)) {
+                let weights = scale.weigh(text);
+                if wanted.shares_a_term_with(&weights) {
                     let (path, title) = (path.clone(), conversation.title.clone());
                     let passage = Passage {
                         path,
@@ -71,7 +72,7 @@ pub fn search(
                         speaker: speaker.into(),
                         text: text.into(),
                     };
-                    index.insert(passage, text);
+                    index.insert(passage, weights);
                 }
             }
         }

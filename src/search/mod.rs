@@ -3,11 +3,11 @@
 mod terms;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use bm25::{Embedder, EmbedderBuilder, Embedding, Scorer, TokenEmbedding};
+use bm25::{Embedder, EmbedderBuilder, Embedding, TokenEmbedding};
 
-pub use terms::terms;
+use terms::Tokenizer;
 
 /// The length at which a document is neither favoured nor penalised. It is fixed, so that adding a
 /// document never changes the weights of another.
@@ -30,118 +30,134 @@ struct Posting {
     document: DocumentId,
 }
 
-#[derive(Default)]
-struct Tokenizer;
+/// Weighs texts. One that is kept for many of them is several times faster.
+pub struct Scale(Embedder<u64, Tokenizer>);
 
-impl bm25::Tokenizer for Tokenizer {
-    fn tokenize(&self, text: &str) -> Vec<String> {
-        terms(text)
+impl Default for Scale {
+    fn default() -> Self {
+        Self(EmbedderBuilder::with_avgdl(TYPICAL_TERMS).build())
+    }
+}
+
+impl Scale {
+    pub fn weigh(&self, text: &str) -> Weights {
+        let Embedding(mut weights) = self.0.embed(text);
+        weights.sort_unstable_by_key(|term| term.index);
+        weights.dedup_by_key(|term| term.index);
+        Weights(weights.into())
+    }
+}
+
+/// The BM25 weight of each distinct term of a text, in the order of the terms' hashes.
+pub struct Weights(Box<[TokenEmbedding<u64>]>);
+
+impl Weights {
+    pub fn shares_a_term_with(&self, other: &Self) -> bool {
+        self.0.iter().any(|term| other.get(term.index) > 0.0)
+    }
+
+    fn get(&self, term: u64) -> f32 {
+        self.0.binary_search_by_key(&term, |term| term.index).map_or(0.0, |at| self.0[at].value)
+    }
+
+    fn postings(&self, document: DocumentId) -> impl Iterator<Item = (u64, Posting)> {
+        let posting =
+            move |weight: f32| Posting { weight_bits: Reverse(weight.to_bits()), document };
+        self.0.iter().map(move |term| (term.index, posting(term.value)))
     }
 }
 
 /// Finds values of `T` by the text that each was inserted with.
 pub struct Index<T> {
-    embedder: Embedder<u64, Tokenizer>,
-    scorer: Scorer<DocumentId, u64>,
-    /// `Scorer::matches` scores every document that shares a term with the query, which for a
-    /// common word is all of them. These lists let a query stop after a term's best documents.
+    /// `bm25::Scorer` scores every document that shares a term with the query, which for a common
+    /// word is all of them. These lists let a query stop after a term's best documents.
     postings: HashMap<u64, BTreeSet<Posting>>,
-    values: HashMap<DocumentId, T>,
+    documents: HashMap<DocumentId, (T, Weights)>,
     next: u32,
-    /// Removed documents that are still in `postings`.
-    stale: usize,
+}
+
+/// A term of a query that some document has.
+struct Wanted<'a> {
+    term: u64,
+    postings: &'a BTreeSet<Posting>,
+    /// BM25's inverse document frequency.
+    rarity: f32,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        Self {
-            embedder: EmbedderBuilder::with_avgdl(TYPICAL_TERMS).build(),
-            scorer: Scorer::new(),
-            postings: HashMap::new(),
-            values: HashMap::new(),
-            next: 0,
-            stale: 0,
-        }
+        Self { postings: HashMap::new(), documents: HashMap::new(), next: 0 }
     }
 }
 
 impl<T> Index<T> {
-    pub fn insert(&mut self, value: T, text: &str) -> DocumentId {
+    pub fn insert(&mut self, value: T, weights: Weights) -> DocumentId {
         let document = DocumentId(self.next);
         self.next += 1;
-        let weights = self.weigh(text);
-        for term in &weights {
-            let posting = Posting { weight_bits: Reverse(term.value.to_bits()), document };
-            self.postings.entry(term.index).or_default().insert(posting);
+        for (term, posting) in weights.postings(document) {
+            self.postings.entry(term).or_default().insert(posting);
         }
-        self.scorer.upsert(&document, Embedding(weights));
-        self.values.insert(document, value);
+        self.documents.insert(document, (value, weights));
         document
     }
 
     pub fn remove(&mut self, document: DocumentId) {
-        self.scorer.remove(&document);
-        self.values.remove(&document);
-        self.stale += 1;
-        if self.stale > self.values.len() / 8 {
-            self.stale = 0;
-            self.postings.retain(|_, postings| {
-                postings.retain(|posting| self.values.contains_key(&posting.document));
-                !postings.is_empty()
-            });
+        let Some((_, weights)) = self.documents.remove(&document) else { return };
+        for (term, posting) in weights.postings(document) {
+            let Some(postings) = self.postings.get_mut(&term) else { continue };
+            if postings.remove(&posting) && postings.is_empty() {
+                self.postings.remove(&term);
+            }
         }
     }
 
     /// The best matches, best first. Of two equal ones, the first inserted comes first.
     pub fn search(&self, query: &str, limit: usize) -> Vec<&T> {
-        let mut query = self.weigh(query);
-        query.retain(|term| self.postings.contains_key(&term.index));
-        query.sort_by_cached_key(|term| self.postings.get(&term.index).map(BTreeSet::len));
-        query.truncate(QUERY_TERMS);
-
-        let shortlist = best(self.estimate(&query), limit.max(SHORTLIST));
-        let query = Embedding(query);
-        let scored =
-            shortlist.into_iter().filter_map(|id| Some((id, self.scorer.score(&id, &query)?)));
-        best(scored, limit).iter().filter_map(|id| self.values.get(id)).collect()
+        let query = self.rarest_terms(query);
+        let score = |id| {
+            let (_, weights) = self.documents.get(&id)?;
+            Some((id, query.iter().map(|wanted| wanted.rarity * weights.get(wanted.term)).sum()))
+        };
+        let shortlist = best(estimate(&query), limit.max(SHORTLIST));
+        let ranked = best(shortlist.into_iter().filter_map(score), limit);
+        ranked.iter().filter_map(|id| self.documents.get(id)).map(|(value, _)| value).collect()
     }
 
-    /// Partial scores from the head of each term's postings. Rare terms come first and leave what
-    /// they do not spend to the common ones.
-    fn estimate(&self, query: &[TokenEmbedding<u64>]) -> HashMap<DocumentId, f32> {
-        let mut scores = HashMap::new();
-        let mut budget = POSTING_BUDGET;
-        for (done, term) in query.iter().enumerate() {
-            let Some(postings) = self.postings.get(&term.index) else { continue };
-            let share = postings.len().min(budget / (query.len() - done));
-            budget -= share;
-            let rarity = (1.0 + self.values.len() as f32 / postings.len() as f32).ln();
-            let live = postings
-                .iter()
-                .filter(|p| self.stale == 0 || self.values.contains_key(&p.document));
-            for posting in live.take(share) {
-                *scores.entry(posting.document).or_default() +=
-                    rarity * f32::from_bits(posting.weight_bits.0);
-            }
+    fn rarest_terms(&self, query: &str) -> Vec<Wanted<'_>> {
+        let known = |term: &TokenEmbedding<u64>| {
+            let postings = self.postings.get(&term.index)?;
+            let (all, with_term) = (self.documents.len() as f32, postings.len() as f32);
+            let rarity = ((all - with_term + 0.5) / (with_term + 0.5)).ln_1p();
+            Some(Wanted { term: term.index, postings, rarity })
+        };
+        let mut terms: Vec<_> = Scale::default().weigh(query).0.iter().filter_map(known).collect();
+        terms.sort_by_key(|wanted| wanted.postings.len());
+        terms.truncate(QUERY_TERMS);
+        terms
+    }
+}
+
+/// Partial scores from the head of each term's postings. Rare terms come first and leave what they
+/// do not spend to the common ones.
+fn estimate(query: &[Wanted]) -> HashMap<DocumentId, f32> {
+    let mut scores = HashMap::new();
+    let mut budget = POSTING_BUDGET;
+    for (done, Wanted { postings, rarity, .. }) in query.iter().enumerate() {
+        let share = postings.len().min(budget / (query.len() - done));
+        budget -= share;
+        for posting in postings.iter().take(share) {
+            *scores.entry(posting.document).or_default() +=
+                rarity * f32::from_bits(posting.weight_bits.0);
         }
-        scores
     }
-
-    /// The BM25 weight of each distinct term.
-    fn weigh(&self, text: &str) -> Vec<TokenEmbedding<u64>> {
-        let Embedding(mut weights) = self.embedder.embed(text);
-        let mut seen = HashSet::with_capacity(weights.len());
-        weights.retain(|term| seen.insert(term.index));
-        weights.shrink_to_fit();
-        weights
-    }
+    scores
 }
 
 impl<T, S: AsRef<str>> FromIterator<(T, S)> for Index<T> {
     fn from_iter<I: IntoIterator<Item = (T, S)>>(documents: I) -> Self {
-        let mut index = Self::default();
+        let (mut index, scale) = (Self::default(), Scale::default());
         for (value, text) in documents {
-            index.insert(value, text.as_ref());
+            index.insert(value, scale.weigh(text.as_ref()));
         }
         index
     }
@@ -181,7 +197,9 @@ mod tests {
     #[test]
     fn a_removed_document_is_not_found_and_leaves_nothing_behind() {
         let mut index = Index::default();
-        let ids: Vec<_> = (0..40).map(|n| index.insert(n, &format!("note topic{n}"))).collect();
+        let ids: Vec<_> = (0..40)
+            .map(|n| index.insert(n, Scale::default().weigh(&format!("note topic{n}"))))
+            .collect();
         index.remove(ids[3]);
         assert!(index.search("topic3", 5).is_empty());
         assert_eq!(index.search("note", 100).len(), 39);
@@ -193,7 +211,7 @@ mod tests {
     fn common_words_cost_no_more_than_the_budget_and_hide_no_match() {
         let text = |n| format!("project note red{} blue{}", n % 100, n / 100);
         let index: Index<_> = (0..10_000).map(|n| (n, text(n))).collect();
-        assert!(index.estimate(&index.weigh("project note")).len() <= POSTING_BUDGET);
+        assert!(estimate(&index.rarest_terms("project note")).len() <= POSTING_BUDGET);
         assert_eq!(index.search("project note red76 blue98", 1), [&9876]);
     }
 

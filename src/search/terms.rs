@@ -1,10 +1,14 @@
 //! Turns text in any script into search terms.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use unicode_segmentation::UnicodeSegmentation;
 
+const REMEMBERED_WORDS: usize = 50_000;
 /// Sorted, for binary search.
 const STOP_WORDS: &[&str] = &[
     "a", "about", "am", "an", "and", "any", "are", "as", "at", "be", "been", "but", "by", "can",
@@ -26,32 +30,48 @@ enum Class {
     Unspaced,
 }
 
-/// The terms of `text`, in order and with repeats.
-pub fn terms(text: &str) -> Vec<String> {
-    let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { fold(text) };
-    let mut terms = Vec::new();
-    let mut runs = chars.chunk_by(|&a, &b| class(a) == class(b)).peekable();
-    while let Some(run) = runs.next() {
-        match run.first().map_or(Class::Separator, |&c| class(c)) {
-            Class::Separator => {}
-            Class::Unspaced => push_grams(&String::from_iter(run), &mut terms),
-            Class::Letter => {
-                let mut word = String::from_iter(run);
-                // `C`, `C++` and `C#` are three words.
-                match runs.peek() {
-                    Some(['+', '+', ..]) if run.len() == 1 => word += "++",
-                    Some(['#', ..]) if run.len() == 1 => word += "#",
-                    _ => {}
-                }
-                push_word(&word, &mut terms);
-                let humps = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
-                for hump in humps.filter(|hump| hump.len() < run.len()) {
-                    push_word(&String::from_iter(hump), &mut terms);
+/// Stemming is most of the work and words repeat, so it remembers what each word came to.
+#[derive(Default)]
+pub struct Tokenizer(RefCell<HashMap<String, Option<String>>>);
+
+impl Tokenizer {
+    fn term(&self, word: String) -> Option<String> {
+        let mut known = self.0.borrow_mut();
+        if known.len() >= REMEMBERED_WORDS {
+            known.clear();
+        }
+        known.entry(word).or_insert_with_key(|word| stem(word)).clone()
+    }
+}
+
+impl bm25::Tokenizer for Tokenizer {
+    /// The terms of `text`, in order and with repeats.
+    fn tokenize(&self, text: &str) -> Vec<String> {
+        let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { fold(text) };
+        let mut terms = Vec::new();
+        let mut runs = chars.chunk_by(|&a, &b| class(a) == class(b)).peekable();
+        while let Some(run) = runs.next() {
+            match run.first().map_or(Class::Separator, |&c| class(c)) {
+                Class::Separator => {}
+                Class::Unspaced => push_grams(&String::from_iter(run), &mut terms),
+                Class::Letter => {
+                    let mut word = String::from_iter(run);
+                    // `C`, `C++` and `C#` are three words.
+                    match runs.peek() {
+                        Some(['+', '+', ..]) if run.len() == 1 => word += "++",
+                        Some(['#', ..]) if run.len() == 1 => word += "#",
+                        _ => {}
+                    }
+                    terms.extend(self.term(word));
+                    let humps = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
+                    for hump in humps.filter(|hump| hump.len() < run.len()) {
+                        terms.extend(self.term(String::from_iter(hump)));
+                    }
                 }
             }
         }
+        terms
     }
-    terms
 }
 
 /// Evens out compatibility forms, and drops the marks that people leave out when they type:
@@ -79,11 +99,12 @@ fn stands_alone(c: char) -> bool {
     matches!(c, '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{323af}')
 }
 
-fn push_word(word: &str, terms: &mut Vec<String>) {
+/// `None` for a filler word.
+fn stem(word: &str) -> Option<String> {
     let lower = word.to_lowercase().replace('ß', "ss");
     let is_acronym = word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     if !is_acronym && STOP_WORDS.binary_search(&lower.as_str()).is_ok() {
-        return;
+        return None;
     }
     let language = match lower.chars().next() {
         Some('\u{370}'..='\u{3ff}') => Algorithm::Greek,
@@ -91,7 +112,7 @@ fn push_word(word: &str, terms: &mut Vec<String>) {
         Some('\u{600}'..='\u{6ff}') => Algorithm::Arabic,
         _ => Algorithm::English,
     };
-    terms.push(Stemmer::create(language).stem(&lower).into_owned());
+    Some(Stemmer::create(language).stem(&lower).into_owned())
 }
 
 /// Overlapping pairs stand in for words where nothing shows where a word ends.
@@ -105,6 +126,10 @@ fn push_grams(run: &str, terms: &mut Vec<String>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn terms(text: &str) -> Vec<String> {
+        bm25::Tokenizer::tokenize(&Tokenizer::default(), text)
+    }
 
     #[test]
     fn a_query_shares_all_its_terms_with_the_text_that_it_should_find() {
