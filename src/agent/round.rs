@@ -129,7 +129,7 @@ impl Host<'_> {
                 );
             }
             HostRequest::Schedule { request, reply } => {
-                let call = ScheduleCall { session: self.context.session, request, reply };
+                let call = ScheduleCall { session: self.context.session, request: *request, reply };
                 let _ = self.sessions.services.schedule.send(call).await;
             }
         }

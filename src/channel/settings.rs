@@ -23,7 +23,7 @@ pub struct Settings {
     base_url: Option<String>,
     /// The first is the owner. Nobody else gets in, and an empty list admits nobody.
     #[serde(deserialize_with = "user_ids")]
-    pub(super) allowed_users: Vec<String>,
+    pub allowed_users: Vec<String>,
     /// The agent of a chat that has not chosen one.
     pub(super) agent: Option<String>,
     pairing_code: Option<String>,

@@ -1,5 +1,7 @@
 //! What is asked of a model.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{CacheMark, Message};
@@ -24,7 +26,7 @@ pub struct Tool {
     pub name: String,
     pub description: String,
     /// A JSON Schema with an object at its root.
-    pub parameters: Value,
+    pub parameters: Arc<Value>,
     pub strict: bool,
     pub cache: Option<CacheMark>,
 }

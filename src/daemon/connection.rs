@@ -23,7 +23,8 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 /// The way back to the client that sent a request.
 #[derive(Clone)]
 pub struct Peer {
-    replies: mpsc::Sender<Response>,
+    /// Boxed, because a channel sets aside room for 32 at once.
+    replies: mpsc::Sender<Box<Response>>,
     /// Cancelled when the client has stopped sending, or the daemon is closing.
     pub gone: CancellationToken,
 }
@@ -31,7 +32,7 @@ pub struct Peer {
 impl Peer {
     /// Whether the client is still there to read it.
     pub async fn send(&self, response: Response) -> bool {
-        self.replies.send(response).await.is_ok()
+        self.replies.send(Box::new(response)).await.is_ok()
     }
 
     async fn refuse(&self, code: u32, message: impl ToString) {
@@ -127,13 +128,13 @@ async fn answer(daemon: &Daemon, request: Request, peer: &Peer) {
 }
 
 /// Ends when every request has ended, or the client cannot be written to.
-async fn write(mut stream: impl AsyncWrite + Unpin, mut outgoing: mpsc::Receiver<Response>) {
+async fn write(mut stream: impl AsyncWrite + Unpin, mut outgoing: mpsc::Receiver<Box<Response>>) {
     let mut batch = Vec::new();
     while outgoing.recv_many(&mut batch, REPLY_BACKLOG).await > 0 {
         let mut bytes = Vec::new();
         for response in batch.drain(..) {
             if let Err(error) =
-                frame::encode(&wire::ServerMessage { msg: Some(response) }, &mut bytes)
+                frame::encode(&wire::ServerMessage { msg: Some(*response) }, &mut bytes)
             {
                 let refusal =
                     Response::Error(ErrorMsg::new(413, format!("cannot send the reply: {error}")));

@@ -78,13 +78,16 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
             done(tokio::task::block_in_place(|| daemon.cron.outbox.acknowledge(&ack.ids))?)
         }
 
-        Request::SearchHub(query) => packages::search(home, &daemon.config(), query).await?,
+        // Boxed, or every open request would be as large as an install.
+        Request::SearchHub(query) => {
+            Box::pin(packages::search(home, &daemon.config(), query)).await?
+        }
         Request::ListPackages(_) => packages::list(home).await?,
         Request::InstallPackage(package) => {
-            packages::install(home, &daemon.config(), daemon, package, peer).await?
+            Box::pin(packages::install(home, &daemon.config(), daemon, package, peer)).await?
         }
         Request::UninstallPackage(package) => {
-            packages::uninstall(home, daemon, package, peer).await?
+            Box::pin(packages::uninstall(home, daemon, package, peer)).await?
         }
         Request::StartService(service) => services::start(home, service).await?,
         Request::StopService(service) => services::stop(home, service).await?,

@@ -40,7 +40,7 @@ impl RemoteTool {
         let definition = chat::Tool {
             name: alias(server, &tool.name),
             description: excerpt(about.trim(), DESCRIPTION_BYTES),
-            parameters: Value::Object(schema),
+            parameters: Value::Object(schema).into(),
             ..Default::default()
         };
         let chat::Tool { name, description, parameters, .. } = &definition;

@@ -198,17 +198,6 @@ mod tests {
         assert!(found(&memory, "coffee").await.is_empty());
     }
 
-    #[tokio::test]
-    async fn in_a_large_folder_each_entry_is_found_by_its_own_words() {
-        let (_root, memory) = memory();
-        let entries = memory.home.memory().join("entries");
-        fs::create_dir_all(&entries).unwrap();
-        (0..700).for_each(|n| fs::write(entries.join(format!("{n}.md")), format!("w{n}")).unwrap());
-        for n in [0, 349, 350, 699] {
-            assert_eq!(found(&memory, &format!("w{n}")).await, [n.to_string()]);
-        }
-    }
-
     #[cfg(unix)]
     #[tokio::test]
     async fn an_entry_that_is_a_link_follows_its_target() {

@@ -23,7 +23,7 @@ pub(crate) use self::locate::{installed_plugins, locate_plugin};
 pub(crate) use self::log::{init_logging, tail};
 pub(crate) use self::process::{kill_tree, leave_terminal, shutdown_signal};
 pub use self::running::Running;
-pub(crate) use self::running::{State, Status, statuses};
+pub(crate) use self::running::statuses;
 use self::supervisor::{Job, Supervisor};
 use crate::paths::Home;
 

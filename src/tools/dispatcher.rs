@@ -28,6 +28,8 @@ pub struct Dispatcher {
     tools: Vec<Arc<dyn Tool>>,
     /// Rules saved by "always", each with the config that was loaded before it was written.
     saved: Mutex<Vec<(Weak<Config>, Rule)>>,
+    /// A parsed schema is many times the size of its text, so turns share those that are alike.
+    last_offered: Mutex<Vec<chat::Tool>>,
 }
 
 impl Dispatcher {
@@ -42,7 +44,7 @@ impl Dispatcher {
             Arc::new(host::Schedule),
         ];
         tools.extend(extra);
-        Self { home, tools, saved: Mutex::default() }
+        Self { home, tools, saved: Mutex::default(), last_offered: Mutex::default() }
     }
 
     /// The tools that this agent can use, always in the same order.
@@ -52,6 +54,13 @@ impl Dispatcher {
             offered.extend(tool.definitions(context).await);
         }
         offered.retain(|tool| policy::offers(context, &tool.name));
+        let mut last = self.last_offered.lock();
+        for tool in &mut offered {
+            if let Some(same) = last.iter().find(|earlier| *earlier == tool) {
+                tool.parameters = same.parameters.clone();
+            }
+        }
+        last.clone_from(&offered);
         offered
     }
 

@@ -22,7 +22,7 @@ pub enum HostRequest {
         reply: oneshot::Sender<String>,
     },
     Schedule {
-        request: ScheduleRequest,
+        request: Box<ScheduleRequest>,
         reply: oneshot::Sender<Result<String, String>>,
     },
 }

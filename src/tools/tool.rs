@@ -123,7 +123,8 @@ pub fn define(name: &str, description: &str, properties: Value, required: &[&str
             "type": "object",
             "properties": properties,
             "required": required,
-        }),
+        })
+        .into(),
         ..Default::default()
     }
 }

@@ -73,7 +73,7 @@ fn a_turn_that_the_disk_fails_under_says_so_and_is_still_billed() {
         let (release, released) = mpsc::channel();
         let released = Mutex::new(released);
         let provider = Provider::new(move |body| match &*last_prompt(body) {
-            "wait" => Answer::text(released.lock().unwrap().recv().unwrap_or(String::new())),
+            "wait" => Answer::text(released.lock().unwrap().recv().unwrap_or_default()),
             _ => Answer::text("ok"),
         });
         let home = Home::with(&provider, "");

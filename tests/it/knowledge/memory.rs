@@ -164,3 +164,13 @@ fn the_command_refuses_bad_input_and_names_an_unreadable_file() {
     assert_contains(&ran.stderr, "latin.md");
     assert_eq!(ran.json()[0]["name"], "tea");
 }
+
+#[test]
+fn in_a_large_folder_each_entry_is_found_by_its_own_words() {
+    let home = Home::new();
+    (0..700).for_each(|n| home.write(format!("memory/entries/{n}.md"), format!("w{n}")));
+    for n in [0, 350, 699] {
+        let found = home.run(&["memory", "search", &format!("w{n}"), "--json"]).json();
+        assert_eq!(found[0]["name"], n.to_string());
+    }
+}

@@ -316,7 +316,7 @@ fn tool(spec: ToolSpec) -> Result<Tool, Fault> {
     Ok(Tool {
         name: spec.name,
         description: spec.description.unwrap_or_default(),
-        parameters: spec.input_schema,
+        parameters: spec.input_schema.into(),
         strict: spec.strict.unwrap_or(false),
         cache: spec.cache_control.map(CacheMark::from),
     })

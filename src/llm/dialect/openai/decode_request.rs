@@ -308,7 +308,7 @@ fn tool(spec: ToolSpec) -> Result<Tool, Fault> {
     Ok(Tool {
         name: function.name,
         description: function.description.unwrap_or_default(),
-        parameters: function.parameters,
+        parameters: function.parameters.into(),
         strict: function.strict.unwrap_or(false),
         cache: spec.cache_control.map(CacheMark::from),
     })

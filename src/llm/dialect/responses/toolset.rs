@@ -112,9 +112,9 @@ impl Toolset {
                 _ => "The tool's raw input.".into(),
             };
             let input = json!({ "type": "string", "description": description });
-            tool.parameters = json!({ "type": "object", "properties": { "input": input }, "required": ["input"] });
+            tool.parameters = json!({ "type": "object", "properties": { "input": input }, "required": ["input"] }).into();
         } else {
-            tool.parameters = spec.parameters;
+            tool.parameters = spec.parameters.into();
             tool.strict = spec.strict.unwrap_or(false);
         }
         if style != Style::Function || namespace.is_some() {

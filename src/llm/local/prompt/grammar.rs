@@ -96,7 +96,7 @@ impl Grammar {
             };
             match check_size(&tool.parameters).and_then(alone) {
                 Ok(_) => {}
-                Err(_) if !tool.strict => tool.parameters = json!({}),
+                Err(_) if !tool.strict => tool.parameters = json!({}).into(),
                 Err(why) => return Err(refuse(&format!("the schema of tool {}", tool.name), why)),
             }
         }

@@ -32,7 +32,8 @@ fn with_tools(call: &str, ending: &str) -> String {
 }
 
 fn request(messages: Vec<Message>) -> Request {
-    let parameters = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
+    let parameters =
+        json!({ "type": "object", "properties": { "path": { "type": "string" } } }).into();
     let tool =
         Tool { name: "read".into(), description: "Reads".into(), parameters, ..Tool::default() };
     Request { messages, tools: vec![tool], ..Request::default() }
