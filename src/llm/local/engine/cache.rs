@@ -49,7 +49,8 @@ impl Cache {
 
         if slot != source {
             self.clear(context, slot);
-            let copied = shared > 0
+            // DeepSeek V4's cache aborts on a copy, which only a sequence of one token can come to.
+            let copied = shared > 1
                 && context
                     .kv_cache_seq_cp(source as i32, slot as i32, None, Some(shared as u32))
                     .is_ok();

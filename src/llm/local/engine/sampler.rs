@@ -8,6 +8,7 @@ use llama_cpp_2::sampling::LlamaSampler;
 use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::token::data::LlamaTokenData;
 use llama_cpp_2::token::data_array::LlamaTokenDataArray;
+use llama_cpp_2::token::logit_bias::LlamaLogitBias;
 use llguidance::Matcher;
 
 use super::model::{Model, summary};
@@ -51,6 +52,11 @@ impl Sampler {
         let vocabulary = model.llama.n_vocab();
         let mut chain =
             vec![LlamaSampler::penalties(vocabulary, PENALTY_WINDOW, 1.0, frequency, presence)];
+        let ban = |&token| LlamaLogitBias::new(token, f32::MIN);
+        let banned: Vec<_> = model.llama.vocab().suppress_tokens().iter().map(ban).collect();
+        if !banned.is_empty() {
+            chain.push(LlamaSampler::logit_bias(vocabulary, &banned));
+        }
         if timid && asked.temperature.is_none() {
             // Always taking the likeliest token leads in circles, unless long repeats are penalised.
             chain.push(LlamaSampler::dry(&model.llama, 0.8, 1.75, 5, PENALTY_WINDOW, [""; 0]));
@@ -69,6 +75,7 @@ impl Sampler {
             ]);
         }
         let chain = LlamaSampler::chain(chain, true);
+        let top = top.map(|top| top + banned.len());
         Ok(Self { chain, top, used: BTreeSet::new(), grammar, bound: false })
     }
 

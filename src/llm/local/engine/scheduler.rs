@@ -20,22 +20,25 @@ use super::generation::Generation;
 use super::model::Model;
 use crate::chat::{Fault, FaultKind};
 
-/// The most tokens in one step. Fewer are read more slowly, and a step cannot be cancelled.
-const STEP: u32 = 512;
-/// The same on a CPU while answers are running, since each of their tokens waits for a step.
-const SHARED_STEP: u32 = 128;
+/// The most prompt tokens in one step. A step cannot be cancelled and holds up running answers, so
+/// it is as small as it can be without losing speed.
+const CPU_STEP: usize = 256;
+const GPU_STEP: usize = 512;
 
 pub fn context<'m>(model: &'m Model, plan: &Plan) -> Result<LlamaContext<'m>> {
+    let backend = backend()?;
+    let on_gpu = backend.supports_gpu_offload() && plan.gpu_layers != Some(0);
+    let step = if on_gpu { GPU_STEP } else { CPU_STEP } as u32;
     let threads = plan.thread_count();
     let params = LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(plan.cells.max(256)))
-        .with_n_batch(STEP)
-        .with_n_ubatch(STEP)
+        .with_n_batch(step)
+        .with_n_ubatch(step)
         .with_n_seq_max(plan.slots)
         .with_kv_unified(true)
         .with_n_threads(threads)
         .with_n_threads_batch(threads);
-    model.llama.new_context(backend()?, params).map_err(explain)
+    model.llama.new_context(backend, params).map_err(explain)
 }
 
 pub struct Scheduler<'m> {
@@ -44,7 +47,6 @@ pub struct Scheduler<'m> {
     batch: LlamaBatch<'static>,
     cache: Cache,
     parallel: usize,
-    shared_step: u32,
     /// Oldest first.
     running: Vec<Running>,
     /// Requests that are off the queue but have no room yet.
@@ -62,14 +64,12 @@ struct Running {
 impl<'m> Scheduler<'m> {
     pub fn new(model: &'m Model, plan: &Plan) -> Result<Self> {
         let context = context(model, plan)?;
-        let on_gpu = backend()?.supports_gpu_offload() && plan.gpu_layers != Some(0);
         Ok(Self {
             model,
             batch: LlamaBatch::new(context.n_batch() as usize, 1),
             context,
             cache: Cache::new(model, plan.slots as usize),
             parallel: plan.parallel as usize,
-            shared_step: if on_gpu { STEP } else { SHARED_STEP },
             running: Vec::new(),
             waiting: VecDeque::new(),
         })
@@ -144,8 +144,7 @@ impl<'m> Scheduler<'m> {
 
     fn fill_batch(&mut self) -> Result<()> {
         self.batch.clear();
-        let step = if self.running.len() > 1 { self.shared_step } else { STEP };
-        let mut room = step.min(self.context.n_batch()) as usize;
+        let mut room = self.context.n_batch() as usize;
         for Running { generation, slot, reading, row } in &mut self.running {
             let (start, length) = (self.cache.length(*slot), generation.tokens.len());
             *reading = start..length.min(start + room);

@@ -88,7 +88,7 @@ fn check_reply(source: &str, request: &Request, answer: &str, expected: &[&str])
 
 fn requiring(parameters: Value) -> Request {
     let mut request = request(vec![Message::user("Hi")]);
-    (request.tools[0].parameters, request.tool_choice) = (parameters, ToolChoice::Required);
+    (request.tools[0].parameters, request.tool_choice) = (parameters.into(), ToolChoice::Required);
     request
 }
 
