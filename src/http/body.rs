@@ -35,7 +35,7 @@ impl Body {
 
     /// Waits for data, and returns all that has come as one piece: a burst of small chunks then
     /// costs its reader one step. `None` is the end. Safe to cancel.
-    pub async fn arrived(&mut self) -> hyper::Result<Option<Bytes>> {
+    pub(crate) async fn arrived(&mut self) -> hyper::Result<Option<Bytes>> {
         poll_fn(|cx| {
             let Some(first) = ready!(self.poll_data(cx))? else { return Poll::Ready(Ok(None)) };
             let mut batch = Vec::new();

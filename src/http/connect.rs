@@ -35,7 +35,7 @@ pub(crate) fn install_crypto() {
 }
 
 /// TLS settings that trust the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-pub fn tls_config() -> rustls::ClientConfig {
+fn tls_config() -> rustls::ClientConfig {
     static CONFIG: OnceLock<rustls::ClientConfig> = OnceLock::new();
     let build = || {
         install_crypto();

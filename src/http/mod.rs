@@ -15,9 +15,9 @@ use http_body_util::Full;
 use hyper_util::client::proxy::matcher::Matcher;
 
 pub use self::body::{Body, read_body};
+pub(crate) use self::connect::AddressCheck;
 use self::connect::Connector;
 pub(crate) use self::connect::install_crypto;
-pub use self::connect::{AddressCheck, tls_config};
 use self::pool::Pool;
 pub(crate) use self::pump::Pump;
 
@@ -36,7 +36,7 @@ impl Client {
     }
 
     /// A client with its own connections, which go only to addresses that pass `check`.
-    pub fn guarded(&self, check: AddressCheck) -> Self {
+    pub(crate) fn guarded(&self, check: AddressCheck) -> Self {
         Self { pool: Pool::new(self.pool.connector.guarded(check)) }
     }
 
