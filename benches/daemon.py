@@ -112,8 +112,8 @@ class Daemon:
         lines = (line for f in Path(f"/proc/{self.pid}").glob(files) for line in f.open())
         return sum(int(line.split()[1]) for line in lines if line.startswith(key))
 
-    def megabytes(self) -> float:
-        return self.status("VmRSS") * 1024 / 1e6
+    def megabytes(self, kind: str = "VmRSS") -> float:
+        return self.status(kind) * 1024 / 1e6
 
     def wake_ups(self) -> int:
         return self.status("voluntary_ctxt_switches", "task/*/status")
@@ -181,6 +181,7 @@ async def weight_and_crowds(binary: Path, user: Path, model: Provider) -> dict[s
         before = daemon.wake_ups()
         await asyncio.sleep(5)
         found = {"idle": daemon.megabytes(), "wakes": float(daemon.wake_ups() - before)}
+        found["own"] = daemon.megabytes("RssAnon")
         model.delay = 1
         found["wait"], _ = await crowd(daemon, 200)
         await asyncio.sleep(2)
@@ -231,6 +232,7 @@ async def measure(binary: Path) -> dict[str, float]:
 def report(ours: dict[str, float], peer: dict[str, float]) -> bool:
     rows: list[tuple[str, str, str, float | None]] = [
         ("Idle memory, MB", "idle", "at most 15", 15),
+        ("The part of it that no file backs, MB", "own", "", None),
         ("Wake-ups in 5 idle seconds", "wakes", "none", 0),
         ("Ready with nothing stored, ms", "ready 0", "no later", peer["ready 0"]),
         ("Ready with 10,000 stored, ms", "ready 10000", "no later", peer["ready 10000"]),

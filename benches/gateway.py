@@ -9,13 +9,17 @@ import asyncio
 import http.client
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import astuple, dataclass
+from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,6 +27,7 @@ import proxies
 from proxies import KEY, Running, Server
 
 CONNECTIONS = 32
+ROUNDS = 5
 OPEN_STREAMS = 5000
 PARAGRAPH = 'The tide turns, and a crab says "hello" to the wet sand of the long grey beach.\n' * 12
 
@@ -67,6 +72,10 @@ class Figures:
     p50_ms: float
     p99_ms: float
     peak_mb: float
+
+
+def median(runs: list[Figures]) -> Figures:
+    return Figures(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
 
 
 def call(url: str, body: str = "") -> str:
@@ -120,17 +129,18 @@ class Bench:
     missed: bool = False
 
     def compare(
-        self, loads: list[Load], rivals: dict[str, Running]
+        self, loads: list[Load], rivals: dict[str, Running], rounds: int = ROUNDS
     ) -> dict[tuple[str, Load], Figures]:
-        """Runs one proxy at a time, so that each has the machine to itself, and prints a table."""
+        """Loads one proxy at a time, by turns so that all meet the same machine. Prints a table."""
         direct = {load: wrk(self.provider, load, self.seconds) for load in loads}
-        figures = {}
-        for name, running in rivals.items():
-            measure = batch if name == "LiteLLM" else wrk
-            with running as server:
-                for load in loads:
-                    checked_call(server, load)
-                    figures[name, load] = measure(server, load, self.seconds)
+        runs: dict[tuple[str, Load], list[Figures]] = defaultdict(list)
+        with ExitStack() as stack:
+            servers = {name: stack.enter_context(running) for name, running in rivals.items()}
+            for load, _, (name, server) in product(loads, range(rounds), servers.items()):
+                checked_call(server, load)
+                measure = batch if name == "LiteLLM" else wrk
+                runs[name, load].append(measure(server, load, self.seconds))
+        figures = {key: median(found) for key, found in runs.items()}
         print("| Load | Proxy | CPU µs | Requests/s | Added p50 ms | Added p99 ms | Peak MB |")
         print("| --- | --- | --: | --: | --: | --: | --: |")
         for load in loads:
@@ -169,7 +179,7 @@ class Bench:
     def translation(self) -> None:
         loads = [TRANSLATED, TRANSLATED_STREAM]
         litellm = proxies.litellm(self.peers / "litellm/bin/litellm", self.provider)
-        figures = self.compare(loads, {"CrabTalk": self.ours(), "LiteLLM": litellm})
+        figures = self.compare(loads, {"CrabTalk": self.ours(), "LiteLLM": litellm}, rounds=1)
         for load in loads:
             ratio = figures["LiteLLM", load].cpu_us / figures["CrabTalk", load].cpu_us
             self.judge(f"{load.title}, {ratio:,.0f}x cheaper (at least 200x)", ratio >= 200)
@@ -225,7 +235,7 @@ def main() -> int:
     parser.add_argument("crabtalk", type=Path)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--peers", type=Path, required=True)
-    parser.add_argument("--seconds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=2)
     args = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))

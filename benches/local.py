@@ -4,7 +4,7 @@
 usage: benches/local.py CRABTALK [--llama-bench PATH] [--model NAME] [--threads N]
 
 Each round measures both programs back to back, so that both meet the same machine. The figures
-are the medians over the rounds. The exit code is 1 if one of them misses its target.
+and the ratios are medians over the rounds. The exit code is 1 if a ratio misses its target.
 """
 
 import argparse
@@ -23,7 +23,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 PROMPT_TOKENS = 512
 ANSWER_TOKENS = 128
@@ -92,15 +91,14 @@ def ask(port: int, system: str, question: str, max_tokens: int) -> Timing:
     if response.status != 200:
         sys.exit(f"the gateway answered {response.status}: {response.read().decode()}")
     first = None
-    usage: dict[str, Any] = {}
-    for line in response:
-        if line.startswith(b"data: {"):
-            chunk = json.loads(line[6:])
-            usage = chunk.get("usage") or usage
-            if first is None and any(c["delta"].get("content") for c in chunk["choices"]):
-                first = time.perf_counter() - started
+    # The client shares the model's cores, so it does as little as it can while tokens come.
+    while first is None and (line := response.readline()):
+        if re.search(rb'"content":"[^"]|"finish_reason":"', line):
+            first = time.perf_counter() - started
+    rest = response.read()
     total = time.perf_counter() - started
     connection.close()
+    usage = json.loads(re.findall(rb"data: (\{.*)", rest)[-1])["usage"]
     if usage["completion_tokens"] < max_tokens:
         sys.exit(f"the model stopped after {usage['completion_tokens']} of {max_tokens} tokens")
     cached = usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
@@ -168,7 +166,7 @@ def main() -> int:
     default = "HuggingFaceTB/SmolLM2-135M-Instruct"
     parser.add_argument("--model", default=default, help="a name to pull, or a GGUF file")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     crabtalk = args.crabtalk.resolve()
     bench = args.llama_bench and args.llama_bench.resolve()
@@ -184,15 +182,16 @@ def main() -> int:
         ("First token, ms: new 1,000-token prefix, repeated", "cold", "warm", 10),
     ]
     print(f"{args.model}, {args.threads} threads, median of {args.rounds} rounds\n")
-    print("| Measure | Figures | Ratio | Target |\n| --- | --- | --- | --- |")
+    print("| Measure | Figures | Ratio | Its quartiles | Target |\n| --- | --- | --- | --- | --- |")
     missed = False
     for title, first, second, target in rows:
         if second not in median:
-            print(f"| {title} | {median[first]:.1f}, not run | | |")
+            print(f"| {title} | {median[first]:.1f}, not run | | | |")
             continue
-        ratio = median[first] / median[second]
+        low, ratio, high = statistics.quantiles(it[first] / it[second] for it in rounds)
         missed |= ratio < target
-        print(f"| {title} | {median[first]:.1f}, {median[second]:.1f} | {ratio:.2f} | {target} |")
+        figures = f"{median[first]:.1f}, {median[second]:.1f}"
+        print(f"| {title} | {figures} | {ratio:.2f} | {low:.2f} to {high:.2f} | {target} |")
     return int(missed)
 
 
