@@ -1,11 +1,10 @@
 //! A request body that is checked once and then edited member by member, never parsed in full.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::json;
 use super::outline::{Noted, Outline};
@@ -164,9 +163,9 @@ fn explain(flaw: Flaw, json: &[u8]) -> Fault {
             Fault::invalid(format!("the request body nests deeper than {MAX_DEPTH} levels"))
         }
         Flaw::TooManyMembers => malformed("the object has too many keys"),
-        Flaw::NotAnObject => match serde_json::from_slice::<HashMap<String, IgnoredAny>>(json) {
+        Flaw::NotAnObject => match serde_json::from_slice::<&RawValue>(json) {
             Err(error) => malformed(error),
-            Ok(_) => malformed("it is not UTF-8"),
+            Ok(_) => malformed("it must be an object"),
         },
     }
 }
