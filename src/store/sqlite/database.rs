@@ -64,6 +64,12 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    /// Moves the write-ahead log into the file, so that a copy of the file alone is whole.
+    pub fn checkpoint(&self) {
+        // If another process is in the way, nothing is lost: the log stays until it stops.
+        let _ = self.0.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    }
+
     pub fn spent(&self, key: &str, since: Day) -> Result<Microdollars> {
         let mut select = self.0.prepare_cached(
             "SELECT coalesce(sum(cost), 0) FROM usage WHERE key = ?1 AND day >= ?2",

@@ -173,7 +173,7 @@ impl Store for Sqlite {
     }
 
     fn flush(&self) -> Answer<'_, ()> {
-        self.run(|database, books| write(database, books).map(drop))
+        self.run(|database, books| write(database, books).map(|_| database.checkpoint()))
     }
 
     fn usage(&self, since: Day) -> Answer<'_, Vec<UsageRow>> {

@@ -92,12 +92,13 @@ fn kill_9_on_sqlite_keeps_keys_and_written_spend_and_leaves_no_reservation() {
 }
 
 #[test]
-fn a_shutdown_writes_all_usage() {
+fn a_shutdown_writes_all_usage_into_the_one_file() {
     let provider = provider();
     let home = home(&provider, "");
     let gateway = Gateway::start(&home);
     assert_eq!(burst(&[&gateway], ""), 50);
     gateway.stop();
+    std::fs::remove_file(home.path("crabtalk.db-wal")).unwrap();
     assert_eq!(stored_requests(&home), 50);
 }
 
