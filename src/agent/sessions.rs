@@ -220,7 +220,11 @@ impl Sessions {
         let retired = mailbox.is_empty() && live.remove(&id).is_some();
         if retired && live.is_empty() {
             live.shrink_to_fit();
-            tokio::task::spawn_blocking(crate::footprint::shrink);
+            let http = self.services.router.http().clone();
+            tokio::task::spawn_blocking(move || {
+                http.close_stale();
+                crate::footprint::shrink();
+            });
         }
         retired
     }

@@ -40,6 +40,11 @@ impl Client {
         Self { pool: Pool::new(self.pool.connector.guarded(check)) }
     }
 
+    /// Closes the connections that are too old to use again. Otherwise the next request does.
+    pub(crate) fn close_stale(&self) {
+        self.pool.close_stale();
+    }
+
     /// Sends one request. An error names the host but never the path, which may hold a token.
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Body>> {
         let agent =

@@ -113,6 +113,10 @@ impl Pool {
         }
     }
 
+    pub fn close_stale(&self) {
+        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
+    }
+
     fn reuse(&self, target: &Uri) -> Option<Lease> {
         while let Some((mut http1, since)) = self.take_idle(target) {
             if since.elapsed() < MAX_IDLE_TIME && http1.is_ready() {
