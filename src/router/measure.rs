@@ -12,6 +12,8 @@ use crate::llm::provider::Endpoint;
 
 /// 64 kbit/s, for a recording whose length the provider does not state.
 const BYTES_PER_SECOND: usize = 8000;
+/// More than any provider makes at once. A client that hangs up is billed for all that it asked for.
+const MAX_IMAGES: u32 = 32;
 /// An event may hold a whole image.
 const MAX_EVENT: usize = 32 << 20;
 
@@ -26,7 +28,11 @@ pub fn demand(endpoint: Endpoint, body: &[u8]) -> Result<Demand, Fault> {
     }
     let (text_bytes, units) = match endpoint {
         Endpoint::Images => {
-            (body.len(), Units::Images(read::<Images>(body)?.n.unwrap_or(1).max(1).into()))
+            let count = read::<Images>(body)?.n.unwrap_or(1).max(1);
+            if count > MAX_IMAGES {
+                return Err(Fault::invalid(format!("`n` may be at most {MAX_IMAGES} images")));
+            }
+            (body.len(), Units::Images(count.into()))
         }
         Endpoint::Speech => {
             let input = read::<Speech>(body)?.input;
@@ -105,5 +111,17 @@ impl Gauge {
                 line.clear();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absurd_number_of_images_is_refused_before_it_can_be_billed() {
+        assert!(demand(Endpoint::Images, br#"{"n": 32}"#).is_ok());
+        let refusal = demand(Endpoint::Images, br#"{"n": 4000000000}"#).err().unwrap();
+        assert!(refusal.message.contains("at most 32"));
     }
 }

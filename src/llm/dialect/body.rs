@@ -68,8 +68,13 @@ impl JsonBody {
         &self.bytes
     }
 
+    /// The strings of that sort, still escaped. But for kinds, only those of the history count.
     pub(super) fn noted(&self, wanted: Noted) -> impl Iterator<Item = &[u8]> {
-        self.outline.strings(&self.bytes, wanted)
+        let history = |name| self.span(name).cloned().unwrap_or_default();
+        let (messages, input) = (history("messages"), history("input"));
+        let counts = move |at| wanted == Noted::Kind || messages.contains(at) || input.contains(at);
+        let spans = self.outline.spans(wanted).filter(move |span| counts(&span.start));
+        spans.filter_map(|span| self.bytes.get(span.clone()))
     }
 
     pub(super) fn has(&self, wanted: Noted) -> bool {
@@ -78,8 +83,11 @@ impl JsonBody {
 
     /// A member's JSON text, unless it is absent or null.
     pub(super) fn raw(&self, key: &str) -> Option<&[u8]> {
-        let (_, span) = self.members.iter().find(|(name, _)| name == key)?;
-        self.bytes.get(span.clone()).filter(|value| *value != b"null")
+        self.bytes.get(self.span(key)?.clone()).filter(|value| *value != b"null")
+    }
+
+    fn span(&self, key: &str) -> Option<&Range<usize>> {
+        self.members.iter().find(|(name, _)| name == key).map(|(_, span)| span)
     }
 
     pub(super) fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>, Fault> {

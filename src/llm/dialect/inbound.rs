@@ -52,7 +52,10 @@ impl Inbound {
             stream: body.get("stream")?.unwrap_or(false),
             // Local servers read -1 as no cap.
             max_tokens: cap.or(older).and_then(|cap| cap.try_into().ok()),
-            largest_cap: cap.max(older).and_then(|cap| cap.try_into().ok()).filter(|cap| *cap > 0),
+            largest_cap: cap
+                .max(older)
+                .filter(|_| [cap, older].iter().flatten().all(|cap| *cap > 0))
+                .and_then(|cap| cap.try_into().ok()),
             choices: body.get("n")?.unwrap_or(1),
             body,
             decoded: OnceLock::new(),

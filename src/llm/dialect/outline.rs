@@ -29,6 +29,8 @@ impl Outline {
         let noted = match key {
             b"role" => Noted::Role,
             b"type" => Noted::Kind,
+            // Chat names stored sound by its id alone.
+            b"id" if text.starts_with(b"audio_") => Noted::Kind,
             b"tool_call_id" | b"tool_use_id" | b"call_id" => Noted::CallId,
             _ if key == LABEL.as_bytes() || text.starts_with(LABEL.as_bytes()) => Noted::Label,
             // It could be `type`, spelt so as to dodge a reservation.
@@ -38,9 +40,7 @@ impl Outline {
         self.0.push((noted, value.start + 1..value.end - 1));
     }
 
-    /// The strings, still escaped.
-    pub fn strings<'a>(&'a self, json: &'a [u8], wanted: Noted) -> impl Iterator<Item = &'a [u8]> {
-        let spans = self.0.iter().filter(move |(noted, _)| *noted == wanted);
-        spans.filter_map(|(_, span)| json.get(span.clone()))
+    pub fn spans(&self, wanted: Noted) -> impl Iterator<Item = &Range<usize>> {
+        self.0.iter().filter(move |(noted, _)| *noted == wanted).map(|(_, span)| span)
     }
 }

@@ -1,5 +1,8 @@
 //! Whether a request has the provider read more than the request's own bytes show.
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
 use super::Inbound;
 use super::outline::Noted;
 
@@ -60,6 +63,25 @@ impl Inbound {
             |kind: &[u8]| SELF_CONTAINED.iter().any(|known| known.as_bytes() == kind);
         MEMBERS.iter().any(|member| self.json().uses(member))
             || !self.json().noted(Noted::Kind).all(is_self_contained)
+            || self.names_stored_items()
+    }
+
+    /// A Responses item can be only an id, whatever its `type`.
+    fn names_stored_items(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Item {
+            id: Option<IgnoredAny>,
+            content: Option<IgnoredAny>,
+            encrypted_content: Option<IgnoredAny>,
+            call_id: Option<IgnoredAny>,
+        }
+        let items: Vec<Item> = match self.json().raw("input") {
+            Some([b'[', ..]) => self.json().get("input").ok().flatten().unwrap_or_default(),
+            _ => return false,
+        };
+        items.iter().any(|item| {
+            item.id.is_some() && item.content.or(item.encrypted_content).or(item.call_id).is_none()
+        })
     }
 }
 
@@ -86,6 +108,9 @@ mod tests {
         assert!(reads_more("input", part("input_file")));
         assert!(reads_more("tools", json!([{"type": "web_search"}])));
         assert!(reads_more("previous_response_id", json!("resp_1")));
+        assert!(reads_more("input", json!([{"type": "reasoning", "id": "rs_1", "summary": []}])));
+        assert!(!reads_more("input", json!([{"id": "rs_1", "encrypted_content": "x"}])));
+        assert!(reads_more("messages", json!([{"audio": {"id": "audio_1"}}])));
         let disguised = r#"{"model": "m", "tools": [{"typ\u0065": "web_search"}]}"#;
         assert!(Inbound::parse(Format::Responses, disguised.into()).unwrap().reads_more());
     }

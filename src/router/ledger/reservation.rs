@@ -63,7 +63,10 @@ impl Reservation {
             reported: None,
             report_is_estimate: false,
             units: call.demand.units,
-            units_are_guessed: matches!(call.demand.units, Some(Units::Seconds(_))),
+            units_are_guessed: matches!(
+                call.demand.units,
+                Some(Units::Seconds(_) | Units::Images(_))
+            ),
             outcome: Outcome::HungUp,
         }
     }

@@ -97,10 +97,9 @@ fn a_request_that_could_spend_the_rest_of_a_budget_runs_last_while_small_ones_ru
     let image = json!({"type": "image_url", "image_url": {"url": provider.url()}});
     let with_image =
         [json!({"role": "user", "content": "stall"}), json!({"role": "user", "content": [image]})];
-    // The first comes before any call has waited, when none is looked into.
     for large in [
         json!({"messages": with_image}),
-        json!({"messages": with_image}),
+        json!({"max_tokens": -1, "max_completion_tokens": 1}),
         json!({"max_tokens": 0}),
         json!({"max_tokens": 100_000, "max_completion_tokens": 1}),
         json!({"max_tokens": 100_000, "n": 0}),
