@@ -5,7 +5,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::terminal::clean;
+use crate::terminal::{clean, is_hidden};
 
 #[derive(Debug)]
 pub struct Document<'a> {
@@ -101,13 +101,30 @@ pub fn render(fields: &[(&str, &str)], body: &str) -> String {
     let mut text = String::from("---\n");
     for &(key, value) in fields {
         let bare = Field { key: String::new(), inline: value.trim().into(), below: Vec::new() };
-        if bare.text() == value && !value.contains(char::is_control) {
+        if bare.text() == value && !value.contains(needs_escape) {
             text += &format!("{key}: {value}\n");
         } else {
-            text += &format!("{key}: {}\n", serde_json::Value::from(value));
+            text += &format!("{key}: {}\n", quote(value));
         }
     }
     format!("{text}---\n\n{}\n", body.trim_end())
+}
+
+/// Whether reading would drop or change this character, were it written as it is.
+fn needs_escape(c: char) -> bool {
+    is_hidden(c) || c == '\u{a0}'
+}
+
+fn quote(value: &str) -> String {
+    let mut quoted = String::new();
+    for c in serde_json::Value::from(value).to_string().chars() {
+        if needs_escape(c) {
+            quoted += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            quoted.push(c);
+        }
+    }
+    quoted
 }
 
 fn next_line(text: &str) -> (&str, &str) {
@@ -214,7 +231,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..Default::default() })]
 
         #[test]
-        fn what_is_rendered_reads_back(value in "[-\"'|>:#\\\\ \n\ra茶]{1,8}", body in "[a-z][-a-z:\n]{0,20}") {
+        fn what_is_rendered_reads_back(value in "[-\"'|>:#\\\\ \n\ra茶\u{a0}\u{9b}\u{202d}]{1,8}", body in "[a-z][-a-z:\n]{0,20}") {
             let text = render(&[("name", &value)], &body);
             let document = Document::parse(&text).unwrap();
             prop_assert_eq!(document.text("name"), Some(value));

@@ -109,7 +109,7 @@ pub fn frontmatter(data: &[u8]) {
         drop((document.text("name"), document.text("description"), document.list("allowed-tools")));
     }
     let name = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if !name.is_empty() && !name.contains(char::is_control) {
+    if !name.is_empty() {
         let written = crate::frontmatter::render(&[("name", &name)], "body");
         assert_eq!(Document::parse(&written).unwrap().text("name"), Some(name));
     }

@@ -16,6 +16,6 @@ pub use field::Field;
 pub use live::Live;
 pub use menu::{Choice, Menu};
 pub use mode::{FullScreen, RawMode, is_interactive, is_interrupt, read_input, restore_on_signal};
-pub use sanitize::{Sanitizer, clean, one_line, visible};
+pub use sanitize::{Sanitizer, clean, is_hidden, one_line, visible};
 pub use style::{Output, theme};
 pub use text::{clip, hang, pad, truncate, width, wrap};

@@ -39,7 +39,7 @@ impl vte::Perform for Printable {
 }
 
 /// Controls, and the bidirectional overrides that make text read in another order than it runs.
-fn is_hidden(c: char) -> bool {
+pub fn is_hidden(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
