@@ -98,7 +98,8 @@ fn a_shutdown_writes_all_usage_into_the_one_file() {
     let gateway = Gateway::start(&home);
     assert_eq!(burst(&[&gateway], ""), 50);
     gateway.stop();
-    std::fs::remove_file(home.path("crabtalk.db-wal")).unwrap();
+    // SQLite may have removed it already.
+    let _ = std::fs::remove_file(home.path("crabtalk.db-wal"));
     assert_eq!(stored_requests(&home), 50);
 }
 
