@@ -116,9 +116,9 @@ impl Bash {
     /// Returns the exit code. Dropping this future closes the supervisor's input, which ends the
     /// command.
     async fn supervise(&self, order: &Order, context: &Context, job: &mut Job) -> Result<i32> {
+        let scratch = job.scratch.create().await?;
         let (placeholders, jail) = (self.placeholders.clone(), order.jail.clone());
         let reserved = spawn_blocking(move || placeholders.reserve(jail.as_ref())).await??;
-        let scratch = job.scratch.create().await?;
         let mut supervisor = tokio::process::Command::from(Order::supervisor()?)
             .env_clear()
             .envs(context.config.child_env())

@@ -1,13 +1,18 @@
-//! Stands in for guarded folders that do not exist, such as a missing `~/.ssh`.
+//! Stands in for folders of a plan that do not exist, such as a missing `~/.ssh`.
 //!
 //! A mount can only cover something that is there, and what is not covered a command could create.
+//! Nor can a missing folder be opened for writing.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{Backend, Jail};
+use super::{Backend, Jail, Level};
 use crate::paths::create_private_dir;
 
 #[derive(Clone, Default)]
@@ -24,22 +29,30 @@ pub(in crate::tools) struct Reservation(Placeholders);
 
 impl Placeholders {
     pub fn reserve(self, jail: Option<&Jail>) -> Result<Option<Reservation>> {
-        let needed = |jail: &&Jail| jail.backend == Backend::Namespaces;
-        let Some(Jail { plan, .. }) = jail.filter(needed) else { return Ok(None) };
-        if plan.reserved.is_empty() {
-            return Ok(None);
-        }
+        let Some(Jail { plan, backend, .. }) = jail else { return Ok(None) };
         self.0.lock().holders += 1;
         let reservation = Reservation(self);
-        for folder in &plan.reserved {
-            let mut state = reservation.0.0.lock();
-            let missing: Vec<_> = folder.ancestors().take_while(|step| !step.exists()).collect();
-            for step in missing.into_iter().rev() {
-                create_private_dir(step)?;
-                state.made.push(step.to_owned());
-            }
+        let mut state = reservation.0.0.lock();
+        for (folder, _) in plan.zones.iter().filter(|(_, level)| **level == Level::Writable) {
+            // One that cannot be made, as on a disk that is not mounted, stops no other work.
+            let _ = state.make(folder);
         }
+        if *backend == Backend::Namespaces {
+            plan.reserved.iter().try_for_each(|folder| state.make(folder))?;
+        }
+        drop(state);
         Ok(Some(reservation))
+    }
+}
+
+impl State {
+    fn make(&mut self, folder: &Path) -> Result<()> {
+        let missing: Vec<_> = folder.ancestors().take_while(|step| !step.exists()).collect();
+        for step in missing.into_iter().rev() {
+            create_private_dir(step)?;
+            self.made.push(step.to_owned());
+        }
+        Ok(())
     }
 }
 

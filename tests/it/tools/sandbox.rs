@@ -262,3 +262,11 @@ fn a_writable_folder_may_lie_beside_the_sessions() {
         bench.bash("echo x > ../lib/f").ok();
     });
 }
+
+#[test]
+fn a_writable_folder_need_not_exist_yet() {
+    each_sandbox("[permissions]\nwritable = ['~/.cache/pip', '~/unused']", |bench| {
+        bench.bash("mkdir -p ~/.cache/pip && echo x > ~/.cache/pip/f").ok();
+        assert!(bench.path(".cache/pip/f").exists() && !bench.path("unused").exists());
+    });
+}
