@@ -109,7 +109,8 @@ impl Config {
             .filter(|url| !url.is_empty());
         let repo = url.map(|url| home.repo(url));
         self.merge(manifest, &Source::Package(id.to_owned()), repo.as_deref())?;
-        self.packages.push(Package { id: id.to_owned(), repo });
+        let installed = file.metadata().and_then(|file| file.modified()).ok();
+        self.packages.push(Package { id: id.to_owned(), repo, installed });
         Ok(())
     }
 

@@ -144,6 +144,8 @@ pub struct Package {
     pub id: String,
     /// Its clone, if it names a repository.
     pub repo: Option<PathBuf>,
+    /// When its manifest was written.
+    pub installed: Option<std::time::SystemTime>,
 }
 
 impl Config {

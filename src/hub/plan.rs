@@ -102,6 +102,10 @@ impl Plan {
         if !self.manifest.blanks().any(|blank| blank.variable == variable) {
             bail!(ErrorMsg::new(400, format!("{} asks for no variable named {variable}", self.id)));
         }
+        if value.contains("${") {
+            let reason = "a package's manifest reads that as an empty variable";
+            bail!(ErrorMsg::new(400, format!("{variable} cannot hold `${{`: {reason}")));
+        }
         if !value.is_empty() {
             self.values.insert(variable.to_owned(), value.to_owned());
         }

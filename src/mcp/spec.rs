@@ -15,6 +15,8 @@ pub struct Spec {
     pub cwd: PathBuf,
     /// When a discovered service wrote its port file. It writes the file anew when it restarts.
     pub announced: Option<SystemTime>,
+    /// When its package's clone was last replaced.
+    installed: Option<SystemTime>,
 }
 
 impl Spec {
@@ -45,7 +47,10 @@ impl Spec {
         let base = repo.filter(is_needed).unwrap_or(home.root());
         let cwd =
             settings.cwd.as_ref().map_or(base.into(), |cwd| base.join(home.expand_tilde(cwd)));
-        Self { settings: settings.clone(), env, cwd, announced: None }
+        let sharing =
+            config.packages.iter().filter(|p| repo.is_some() && p.repo.as_deref() == repo);
+        let installed = sharing.filter_map(|package| package.installed).max();
+        Self { settings: settings.clone(), env, cwd, announced: None, installed }
     }
 
     fn announced_by(file: &Path) -> Option<Self> {
@@ -58,6 +63,7 @@ impl Spec {
             env: BTreeMap::new(),
             cwd: PathBuf::new(),
             announced: Some(file.metadata().ok()?.modified().ok()?),
+            installed: None,
         })
     }
 }

@@ -421,3 +421,24 @@ fn a_client_that_hangs_up_cancels_its_install() {
     wait_until("the install to be undone", || !hub.home.path(".cache/install").exists());
     hub.assert_nothing_is_installed();
 }
+
+#[test]
+fn an_update_restarts_the_packages_servers_in_the_new_clone() {
+    let hub = Hub::new();
+    let server = |version: &str| {
+        hub.commit(
+            "source",
+            &[("server", &format!("echo {version} >> ~/started; cat > /dev/null"))],
+        );
+    };
+    let started = || std::fs::read_to_string(hub.home.user().join("started")).unwrap_or_default();
+    server("one");
+    hub.publish("boat", "[mcps.a]\ncommand = 'sh'\nargs = ['server']\nenv.KEY = ''");
+    let _daemon = Daemon::start(&hub.home);
+    assert_contains(hub.pull(&["acme/boat", "-e", "KEY=a${b}"]).failed(), "KEY cannot hold `${`");
+    hub.pull(&["acme/boat"]).ok();
+    wait_until("the first version", || started() == "one\n");
+    server("two");
+    hub.pull(&["acme/boat", "--force"]).ok();
+    wait_until("the second version", || started() == "one\ntwo\n");
+}
