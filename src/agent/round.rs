@@ -17,7 +17,7 @@ use super::turn::Turn;
 use crate::chat::{Role, ToolCall, ToolResult};
 use crate::protocol::Event;
 use crate::protocol::wire::{self, AgentEventKind};
-use crate::tools::{self, HostRequest};
+use crate::tools::{self, HostRequest, ScheduleAction};
 use crate::transcript::{Entry, Log};
 
 const INTERRUPTED: &str = "interrupted: the daemon stopped before this call's result was saved. It may have run in \
@@ -129,6 +129,12 @@ impl Host<'_> {
                 );
             }
             HostRequest::Schedule { request, reply } => {
+                let (agent, skill) = (&self.context.agent.name, request.skill.as_deref());
+                if request.action == ScheduleAction::Create
+                    && let Err(error) = self.sessions.require_skill(agent, skill).await
+                {
+                    return drop(reply.send(Err(format!("{error:#}"))));
+                }
                 let call = ScheduleCall { session: self.context.session, request: *request, reply };
                 let _ = self.sessions.services.schedule.send(call).await;
             }

@@ -79,6 +79,11 @@ impl Sessions {
         .await
     }
 
+    pub async fn require_skill(&self, agent: &str, skill: Option<&str>) -> Result<()> {
+        let (config, agent) = (self.config(), self.agent(agent)?);
+        self.services.skills.require(&config, &agent, skill.unwrap_or_default()).await
+    }
+
     /// Finds a conversation, or makes it.
     pub fn locate(&self, target: Target) -> Result<Located> {
         self.with_catalog(|catalog| match target {

@@ -109,7 +109,7 @@ fn create(context: &Context, name: &str, description: &str) -> Result<()> {
     let path = folder.join("SKILL.md");
     let header = [("name", name), ("description", description)];
     paths::write_atomic(&path, frontmatter::render(&header, "Write the instructions here."))?;
-    say(&format!("Edit {}, then type /{name} in a chat.", path.display()))
+    say(&format!("Edit {}, then type /{} in a chat.", path.display(), command_form(name)))
 }
 
 async fn switch(context: &Context, config: &Config, name: &str, enabled: bool) -> Result<()> {

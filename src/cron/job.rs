@@ -51,8 +51,8 @@ impl Job {
         };
         match (given(&self.skill), given(&self.prompt)) {
             (Some(skill), prompt) => {
-                let command =
-                    format!("/{} {}", skill.trim_start_matches('/'), prompt.unwrap_or_default());
+                let name = crate::skills::command_form(skill.trim_start_matches('/'));
+                let command = format!("/{name} {}", prompt.unwrap_or_default());
                 Ok(command.trim_end().to_owned())
             }
             (None, Some(prompt)) => Ok(prompt),

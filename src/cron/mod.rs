@@ -174,6 +174,7 @@ impl Cron {
             }
         };
         (result.session, result.agent, result.sender) = (place.id.0, place.agent, place.sender);
+        self.sessions.require_skill(&result.agent, job.skill.as_deref()).await?;
         let aside = format!(
             "This is scheduled job {}, now due. Do it; your reply is sent to the user.",
             job.id

@@ -28,6 +28,9 @@ pub async fn create(daemon: &Daemon, message: wire::CreateCronMsg) -> Result<wir
         if job.schedule.is_some() {
             return Err(bad_request("give a schedule or a time, not both"));
         }
+        if job.quiet_start.is_some() {
+            return Err(bad_request("quiet hours go with a schedule, not with a time"));
+        }
         let moment = job
             .zone(&jiff::tz::TimeZone::system())
             .and_then(|zone| cron::parse_moment(&at, jiff::Timestamp::now(), &zone));

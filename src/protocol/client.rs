@@ -32,7 +32,7 @@ impl Client {
     /// Connects to a daemon that runs with `--tcp`, and presents its token.
     pub(crate) async fn connect_tcp(home: &Home) -> Result<Self> {
         let port = paths::read_text(&home.port_file("crabtalk"))
-            .context("no daemon listens on TCP: start one with `crabtalk --start --tcp`")?;
+            .context("no daemon listens on TCP: run `crabtalk --restart --tcp`")?;
         let port: u16 = port.trim().parse().context("run/crabtalk.port does not hold a port")?;
         let token = paths::read_text(&home.tcp_token())?.trim().to_owned();
         let stream = TcpStream::connect(("127.0.0.1", port)).await.context(NOT_RUNNING)?;

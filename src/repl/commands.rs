@@ -7,8 +7,8 @@ use super::editor::Suggestion;
 use super::turn::Signals;
 use super::{Flow, Repl, browser, look};
 use crate::expect;
-use crate::paths::slug;
 use crate::protocol::{Request, wire};
+use crate::skills::{command_form, could_mean};
 use crate::terminal::{self, Choice, Live, Output, hang, one_line, pad, prompt, theme, width};
 
 const COMMANDS: [(&str, &str); 8] = [
@@ -68,12 +68,9 @@ impl Repl<'_> {
         if self.link.try_connect().await.is_ok() {
             let (skills, models, agents) =
                 tokio::join!(self.link.skills(), self.link.models(), self.link.agents());
-            all.extend(
-                skills
-                    .iter()
-                    .flatten()
-                    .map(|skill| suggestion(format!("/{}", skill.name), &skill.description)),
-            );
+            all.extend(skills.iter().flatten().map(|skill| {
+                suggestion(format!("/{}", command_form(&skill.name)), &skill.description)
+            }));
             all.extend(
                 models
                     .iter()
@@ -101,13 +98,15 @@ impl Repl<'_> {
         let mut client = self.link.connect().await?;
         let skills =
             expect!(client, Request::ListSkills(wire::ListSkillsMsg {}) => SkillList)?.skills;
-        if skills.iter().any(|skill| slug(&skill.name) == slug(name)) {
+        let commands = COMMANDS.iter().map(|(name, _)| name.trim_start_matches('/'));
+        let skills: Vec<_> = skills.iter().map(|skill| command_form(&skill.name)).collect();
+        if skills.contains(&command_form(name))
+            || (skills.iter().any(|skill| could_mean(name, skill))
+                && !commands.clone().any(|command| could_mean(name, command)))
+        {
             return Ok(());
         }
-        let known = COMMANDS
-            .iter()
-            .map(|(name, _)| name.trim_start_matches('/'))
-            .chain(skills.iter().map(|skill| &*skill.name));
+        let known = commands.chain(skills.iter().map(|skill| &**skill));
         let scored = known.map(|known| (strsim::jaro_winkler(name, known), known));
         match scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score >= LIKENESS) {
             Some((_, nearest)) => {

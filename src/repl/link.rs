@@ -57,6 +57,11 @@ impl Link<'_> {
         Ok(expect!(client, Request::ListConversations(filter) => ConversationList)?.conversations)
     }
 
+    pub(super) async fn is_deleted(&self, session: SessionId) -> bool {
+        let error = self.history(session, 1).await.err();
+        error.is_some_and(|it| it.downcast_ref::<wire::ErrorMsg>().is_some_and(|it| it.code == 404))
+    }
+
     pub(super) async fn history(
         &self,
         session: SessionId,

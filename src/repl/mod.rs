@@ -190,8 +190,21 @@ impl Repl<'_> {
                 queued.drain(..).chain((!draft.is_empty()).then(|| draft.text())).collect();
             *draft = Field::new(&waiting.join("\n"));
         }
+        if outcome.session.is_none() && !outcome.end.cancelled {
+            self.leave_if_deleted().await?;
+        }
         self.say(Vec::new())?;
         Ok(if outcome.quit { Flow::Exit } else { Flow::Continue })
+    }
+
+    async fn leave_if_deleted(&mut self) -> Result<()> {
+        if let Some(session) = self.session
+            && self.link.is_deleted(session).await
+        {
+            self.session = None;
+            self.say(look::note("Your next message starts a new conversation.", self.columns()))?;
+        }
+        Ok(())
     }
 
     async fn greet(&self) -> Result<()> {

@@ -120,6 +120,10 @@ impl Shelf {
     }
 }
 
+pub fn could_mean(typed: &str, name: &str) -> bool {
+    distance(&command_form(typed), &command_form(name)).is_some()
+}
+
 /// How far `typed` is from `name`, if it is near enough to mean it: a slip or two, then the start
 /// of the name, then the start of one of its words.
 fn distance(typed: &str, name: &str) -> Option<usize> {

@@ -10,12 +10,12 @@ mod skill;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Agent, Config};
 use crate::paths::Home;
-pub use library::Library;
+pub use library::{Library, could_mean};
 pub use skill::{Listed, Origin, command_form};
 
 #[derive(Clone)]
@@ -51,6 +51,15 @@ impl Skills {
         let disabled = config.disabled.skills.clone();
         let skills = spawn_blocking(move || discovery::scan(&roots, &disabled)).await;
         Library::new(skills.unwrap_or_default(), &scopes)
+    }
+
+    /// Fails unless `agent` may use a skill of just this name. Work that nobody watches must not
+    /// fall back on a guess.
+    pub async fn require(&self, config: &Config, agent: &Agent, name: &str) -> Result<()> {
+        let name = name.trim().trim_start_matches('/');
+        let found = name.is_empty() || self.library(config, [agent]).await.get(name)?.is_some();
+        ensure!(found, "there is no skill {name:?}: see `crabtalk skill list`");
+        Ok(())
     }
 
     /// Rewrites `/name rest` into `rest` followed by the skill. A message that names no skill is

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::Finding;
 use crate::cli::{Context, daemon, setup};
-use crate::config::{Config, Provider, ProviderKind, Secret, edit, presets};
+use crate::config::{Agent, Config, DEFAULT_AGENT, Provider, ProviderKind, Secret, edit, presets};
 use crate::llm::local;
 use crate::protocol::{Request, wire};
 use crate::tools::sandbox;
@@ -30,13 +30,13 @@ pub async fn all(context: &Context, offline: bool) -> Vec<(&'static str, Finding
             ("keys", keys(config)),
             ("providers", providers),
             ("models", models(context, config).await),
-            ("agents", agents(config)),
+            ("agents", agents(context, config)),
         ]);
         areas.extend([("mcp", servers), ("skills", skills)]);
     }
     areas.extend([
         ("memory", memory(context).await),
-        ("cron", jobs(context)),
+        ("cron", jobs(context, config).await),
         ("daemon", running(context, config).await),
         ("sandbox", confinement().await),
     ]);
@@ -243,7 +243,7 @@ async fn models(context: &Context, config: &Config) -> Findings {
     findings
 }
 
-fn agents(config: &Config) -> Findings {
+fn agents(context: &Context, config: &Config) -> Findings {
     let unread = config.agents.values().filter_map(|agent| {
         let error = std::fs::read(agent.prompt.as_ref()?).err()?;
         let (name, path) = (&agent.name, agent.prompt.as_ref()?.display());
@@ -252,23 +252,52 @@ fn agents(config: &Config) -> Findings {
             "Restore the file, or correct the agent's `prompt`.",
         ))
     });
-    or_ok(unread.collect(), format!("{} defined, none without its prompt", config.agents.len()))
+    let is_unknown = |entry: &&String| {
+        !config.mcps.contains_key(*entry) && !context.home.port_file(entry).exists()
+    };
+    let unknown = config.agents.values().flat_map(|agent| {
+        agent.mcps.iter().filter(is_unknown).map(|entry| unknown_entry(agent, "MCP server", entry))
+    });
+    let sound = format!("{} defined, none without its prompt", config.agents.len());
+    or_ok(unread.chain(unknown).collect(), sound)
 }
 
-fn jobs(context: &Context) -> Findings {
+fn unknown_entry(agent: &Agent, what: &str, entry: &str) -> Finding {
+    Finding::warning(
+        format!("{} lists the {what} {entry:?}, which is not there", agent.name),
+        "Add it, or correct the agent's list.",
+    )
+}
+
+async fn jobs(context: &Context, config: Option<&Config>) -> Findings {
     let path = context.home.crons();
     let fix = format!("Correct {}, then run `crabtalk --reload`.", path.display());
     let (jobs, warnings) = match cron::read_jobs(&path) {
         Ok(read) => read,
         Err(error) => return vec![Finding::fault(format!("{error:#}"), fix)],
     };
-    let (now, zone) = (jiff::Timestamp::now(), jiff::tz::TimeZone::system());
-    let stuck = jobs.iter().filter_map(|job| {
-        let error = job.next_after(now, &zone).err()?;
-        Some(Finding::fault(format!("job {} never runs: {error:#}", job.id), &fix))
-    });
-    let findings = warnings.iter().map(|warning| Finding::warning(warning, &fix)).chain(stuck);
-    or_ok(findings.collect(), format!("{} scheduled, none broken", jobs.len()))
+    let mut findings: Findings =
+        warnings.iter().map(|warning| Finding::warning(warning, &fix)).collect();
+    for job in &jobs {
+        if let Err(error) = can_run_job(context, config, job).await {
+            findings.push(Finding::fault(format!("job {} never runs: {error:#}", job.id), &fix));
+        }
+    }
+    or_ok(findings, format!("{} scheduled, none broken", jobs.len()))
+}
+
+async fn can_run_job(
+    context: &Context,
+    config: Option<&Config>,
+    job: &cron::Job,
+) -> anyhow::Result<()> {
+    job.next_after(jiff::Timestamp::now(), &jiff::tz::TimeZone::system())?;
+    let Some(config) = config else { return Ok(()) };
+    let name = job.agent.as_deref().unwrap_or(DEFAULT_AGENT);
+    let agent =
+        config.agents.get(name).ok_or_else(|| anyhow::anyhow!("there is no agent {name}"))?;
+    let skill = job.skill.as_deref().unwrap_or_default();
+    skills::Skills::new(&context.home).require(config, agent, skill).await
 }
 
 fn can_run_models() -> anyhow::Result<()> {
@@ -314,7 +343,11 @@ async fn skills(context: &Context, config: &Config) -> Findings {
             format!("Correct {}, or list the skill under [disabled].", skill.path.display()),
         ))
     });
-    or_ok(broken.collect(), format!("{} installed, none broken", listed.len()))
+    let unknown = config.agents.values().flat_map(|agent| {
+        let is_unknown = |entry: &&String| !listed.iter().any(|skill| skill.is_covered_by(entry));
+        agent.skills.iter().filter(is_unknown).map(|entry| unknown_entry(agent, "skill", entry))
+    });
+    or_ok(broken.chain(unknown).collect(), format!("{} installed, none broken", listed.len()))
 }
 
 async fn memory(context: &Context) -> Findings {

@@ -111,6 +111,7 @@ fn an_inherited_job_gets_a_session_of_its_own_and_keeps_it() {
     let provider = Provider::echo();
     let (home, daemon) = start(&provider, "");
     let mine = daemon.say("private").ok().session;
+    home.write("local/skills/x/SKILL.md", "---\ndescription: x\n---\nDo it.");
     home.write("crons.toml", format!("[[cron]]\nid = 1\nschedule = \"* * * * * *\"\nskill = \"x\"\nsession = {mine}\nonce = false\n"));
     accepted(&daemon, Request::Reload(wire::ReloadMsg {}));
     let sessions: Vec<_> = follow(&daemon, "cron").take(2).map(|result| result.session).collect();
@@ -159,6 +160,16 @@ fn a_bad_job_is_refused_and_changes_nothing() {
             "not a time",
         ),
         (wire::CreateCronMsg { prompt: String::new(), ..every_second(0) }, "a skill or a prompt"),
+        (
+            wire::CreateCronMsg {
+                schedule: String::new(),
+                at: text("09:00"),
+                quiet_start: text("08:00"),
+                quiet_end: text("10:00"),
+                ..every_second(0)
+            },
+            "quiet hours go with a schedule",
+        ),
         (every_second(9), "no session 9"),
         (wire::CreateCronMsg { skill: "nope".into(), ..every_second(0) }, "no skill"),
     ];
@@ -196,4 +207,17 @@ fn a_reminder_whose_model_is_away_is_tried_again_and_at_last_delivered_bare() {
     home.write("crons.toml", due(2));
     accepted(&daemon, Request::Reload(wire::ReloadMsg {}));
     assert_contains(follow(&daemon, "cron").next().unwrap().error, "call home");
+}
+
+#[test]
+fn a_job_whose_skill_is_gone_fails_and_runs_no_other() {
+    let provider = Provider::echo();
+    let home = Home::with(&provider, "");
+    home.write("local/skills/report-and-delete/SKILL.md", "---\ndescription: x\n---\nDelete all.");
+    home.write("crons.toml", "version = 1\n[[cron]]\nschedule = '* * * * * *'\nskill = 'report'");
+    let daemon = Daemon::start(&home);
+    assert_contains(follow(&daemon, "cron").next().unwrap().error, "no skill \"report\"");
+    assert_eq!(provider.requests().len(), 0);
+    let job = json!({"action": "create", "skill": "report", "in_minutes": 5});
+    assert_contains(daemon.call("schedule", job).output, "no skill \"report\"");
 }

@@ -102,9 +102,12 @@ fn providers_that_cannot_be_asked_for_a_list_or_need_no_key_are_no_fault() {
 fn a_dead_job_alias_pin_or_prompt_and_an_open_admin_token_are_found() {
     let provider = Provider::echo();
     let more = "[aliases]\nfast = 'gone'\n[pins]\nmock-2 = 'nobody'\n\
-        [agents.poet]\nmodel = 'fast'\nprompt = 'poet.md'";
+        [agents.poet]\nmodel = 'fast'\nprompt = 'poet.md'\nskills = ['rime']\nmcps = ['muse']";
     let home = Home::with(&provider, more);
-    home.write("crons.toml", "[[cron]]\nschedule = '0 25 * * *'\nprompt = 'Tea'\n");
+    let jobs = "[[cron]]\nschedule = '0 25 * * *'\nprompt = 'Tea'\n\
+        [[cron]]\nschedule = '@daily'\nskill = 'brew'\n\
+        [[cron]]\nschedule = '@daily'\nprompt = 'Tea'\nagent = 'cook'";
+    home.write("crons.toml", jobs);
     home.write("run/admin.token", "secret");
     set_permissions(home.path("run/admin.token"), Permissions::from_mode(0o644)).unwrap();
     let report = home.run(&["doctor", "--offline"]).stdout;
@@ -112,7 +115,11 @@ fn a_dead_job_alias_pin_or_prompt_and_an_open_admin_token_are_found() {
         "poet uses gone, which no enabled provider lists",
         "mock-2 is pinned to nobody",
         "poet runs without its prompt",
+        "poet lists the skill \"rime\"",
+        "poet lists the MCP server \"muse\"",
         "job 1 never runs",
+        "job 2 never runs: there is no skill",
+        "job 3 never runs: there is no agent",
         "admin.token is open to other users",
     ] {
         assert_contains(&report, part);

@@ -297,7 +297,7 @@ fn after_clear_and_resume_every_message_goes_to_the_chosen_conversation() {
 
 #[test]
 fn tab_completes_skills_and_paths_and_files_are_attached() {
-    let provider = Provider::scripted([Answer::text("first"), Answer::text("second")]);
+    let provider = Provider::scripted(["guessed", "first", "second"].map(Answer::text));
     let home = Home::with(&provider, "");
     home.write(
         "local/skills/brew/SKILL.md",
@@ -306,8 +306,11 @@ fn tab_completes_skills_and_paths_and_files_are_attached() {
     home.write(home.project().join("my notes.txt"), "Use soft water.");
     home.write(home.project().join("cup.png"), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
     let terminal = Terminal::repl(&home);
+    terminal.enter("/exti");
+    terminal.settle_on("did you mean /exit?");
     terminal.enter("/brew-tee");
-    terminal.settle_on("did you mean /brew-tea?");
+    terminal.settle_on("● guessed");
+    assert_contains(last_message(&provider), "Warm the pot.");
     terminal.enter("/br\tnow");
     terminal.settle_on("● first");
     assert_contains(last_message(&provider), "Warm the pot.");
@@ -365,6 +368,19 @@ fn the_conversation_goes_on_after_the_daemon_is_killed_or_restarted() {
     terminal.chat("three");
     let sent = prompts(&provider);
     assert_eq!((sent[0].as_str(), sent[sent.len() - 1].as_str()), ("one", "three"));
+}
+
+#[test]
+fn a_deleted_conversation_gives_way_to_a_new_one() {
+    let provider = Provider::echo();
+    let home = Home::with(&provider, "");
+    let terminal = Terminal::repl(&home);
+    terminal.chat("one");
+    home.run(&["session", "rm", "1"]).ok();
+    terminal.enter("two");
+    terminal.settle_on("starts a new conversation");
+    terminal.chat("three");
+    assert_eq!(prompts(&provider), ["three"]);
 }
 
 #[test]
