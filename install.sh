@@ -87,7 +87,7 @@ ensure_build_tools() {
 
 build() {
     ensure_build_tools
-    echo 'Building CrabTalk; the first time takes about half an hour on two cores.'
+    echo 'Building CrabTalk; the first time takes about 20 minutes on two cores.'
     case $target in *-darwin) static='' ;; *) static='-C target-feature=+crt-static' ;; esac
     built=${CARGO_TARGET_DIR:-$checkout/target}
     # With this variable set, llama.cpp silently leaves out its AVX2 code.
