@@ -88,7 +88,12 @@ ensure_build_tools() {
 build() {
     ensure_build_tools
     echo 'Building CrabTalk; the first time takes about 20 minutes on two cores.'
-    case $target in *-darwin) static='' ;; *) static='-C target-feature=+crt-static' ;; esac
+    static='-C target-feature=+crt-static'
+    case $target in
+        *-darwin) static='' ;;
+        # getrandom looks its function up with dlsym, which fails in a static program; it would then need /dev.
+        *-linux-*) static="$static --cfg getrandom_backend=\"linux_getrandom\"" ;;
+    esac
     built=${CARGO_TARGET_DIR:-$checkout/target}
     # With this variable set, llama.cpp silently leaves out its AVX2 code.
     unset SOURCE_DATE_EPOCH

@@ -29,6 +29,7 @@ mod repl;
 mod router;
 mod search;
 mod skills;
+mod spawn;
 mod store;
 mod terminal;
 mod tools;

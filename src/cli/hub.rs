@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 #[cfg(unix)]
@@ -12,6 +12,7 @@ use super::daemon::reload_if_running;
 use super::{Context, table};
 use crate::hub::{self, Index, Listing, Location, PackageId, Plan, Progress, Report, SetupPrompt};
 use crate::service;
+use crate::spawn;
 use crate::terminal::clean;
 
 #[derive(clap::Args)]
@@ -178,14 +179,14 @@ async fn install(context: &Context, args: PullArgs) -> Result<ExitCode> {
 /// The turn goes through `crabtalk run`, so that its progress and approvals look like any other's.
 async fn run_prompt(context: &Context, prompt: &SetupPrompt) -> Result<()> {
     eprintln!("Running the set-up prompt");
-    let mut turn = tokio::process::Command::new(std::env::current_exe()?);
+    let mut turn = tokio::process::Command::new(spawn::own_path()?);
     turn.args(["run", "--", &prompt.text]).current_dir(&prompt.cwd);
     // A relative value would name another folder from there.
     if context.env.get("CRABTALK_HOME").is_some() {
         turn.env("CRABTALK_HOME", context.home.root());
     }
     if !io::stdin().is_terminal() {
-        turn.stdin(Stdio::null());
+        turn.stdin(spawn::no_input());
     }
     let status = turn.status().await.context("cannot run the set-up prompt")?;
     ensure!(status.success(), "the set-up prompt failed");

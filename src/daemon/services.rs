@@ -1,7 +1,6 @@
 //! The protocol's requests about plugin services.
 
 use std::io::ErrorKind;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +9,7 @@ use crate::paths::Home;
 use crate::protocol::Response;
 use crate::protocol::wire::{self, ErrorMsg};
 use crate::service;
+use crate::spawn;
 
 const DEFAULT_LINES: usize = 50;
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -45,8 +45,8 @@ async fn control(home: &Home, name: &str, args: &[&str]) -> Result<Response> {
     let mut command = tokio::process::Command::new(program);
     command
         .args(args)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
+        .stdin(spawn::no_input())
+        .stdout(spawn::no_output())
         .stderr(said.reopen()?)
         .kill_on_drop(true);
     let line = format!("`crabtalk {name} {}`", args.join(" "));

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use super::{Progress, Report};
+use crate::spawn;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const STEP_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -75,7 +76,11 @@ pub async fn run(what: &str, command: Command, progress: &Progress) -> Result<()
 }
 
 fn spawn(mut command: Command) -> std::io::Result<(Child, Group)> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+        .stdin(spawn::no_input())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     crate::service::leave_terminal(&mut command);
     let child = command.spawn()?;
     let group = Group(child.id());

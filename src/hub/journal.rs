@@ -3,13 +3,14 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{PackageId, Progress, erase, lock};
 use crate::paths::{self, Home};
+use crate::spawn;
 
 /// The right to change installed packages, which one process has at a time.
 pub struct Journal {
@@ -89,7 +90,7 @@ impl Journal {
                     // It fails for a crate that never finished building.
                     let _ = Command::new("cargo")
                         .args(["uninstall", &name])
-                        .stdin(Stdio::null())
+                        .stdin(spawn::no_input())
                         .output();
                 }
                 Change::Clone { url, replaces: false } => erase(&self.home.repo(&url))?,

@@ -23,6 +23,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Spec;
 use crate::paths::Home;
 use crate::search::excerpt;
+use crate::spawn;
 
 /// Well over rmcp's 16 MiB, which fails the one call; a line this long ends the connection.
 const LINE_BYTES: usize = 64 << 20;
@@ -189,8 +190,11 @@ impl Family {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", Self::WARDEN, "crabtalk-mcp-warden"]).env_clear().current_dir("/");
         shell.env("PATH", "/usr/bin:/bin").process_group(0);
-        let warden =
-            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let warden = shell
+            .stdin(Stdio::piped())
+            .stdout(spawn::no_output())
+            .stderr(spawn::no_output())
+            .spawn()?;
         let id = warden.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
         let group = id.ok_or(io::ErrorKind::NotFound)?;
         let child = command.process_group(group.as_raw_nonzero().get()).spawn()?;

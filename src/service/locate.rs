@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 
+use crate::spawn;
+
 const PREFIX: &str = "crabtalk-";
 
 /// The program behind `crabtalk <name>`.
@@ -27,7 +29,7 @@ pub fn installed_plugins() -> BTreeSet<String> {
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
-    let beside = env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_owned()));
+    let beside = spawn::own_path().ok().and_then(|exe| Some(exe.parent()?.to_owned()));
     let path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     let cargo =
         env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|h| h.join(".cargo")));

@@ -15,7 +15,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 pub use self::command::{Command, LogArgs, Verbosity};
@@ -26,6 +26,7 @@ pub use self::running::Running;
 pub(crate) use self::running::statuses;
 use self::supervisor::{Job, Supervisor};
 use crate::paths::Home;
+use crate::spawn;
 
 /// The daemon's name among services.
 pub(crate) const DAEMON: &str = "crabtalk";
@@ -67,8 +68,7 @@ impl Service {
 
     /// The plugin `name`, when that is this executable.
     pub fn this_program(home: &Home, name: &str) -> Result<Self> {
-        let program = std::env::current_exe().context("cannot find this program's own path")?;
-        Self::plugin(home, name, program)
+        Self::plugin(home, name, spawn::own_path()?)
     }
 
     /// The plugin `name`, which runs as `<program> run`.

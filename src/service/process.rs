@@ -1,18 +1,17 @@
 //! What differs between operating systems about processes: detaching, signalling, being signalled.
 
-use std::process::Stdio;
-
 use anyhow::{Context, Result};
 use tokio::process::{Child, Command};
 
 use super::supervisor::Job;
+use crate::spawn;
 
 /// Launches `job` so that it outlives this process and its terminal.
 pub fn detach(job: &Job) -> Result<Child> {
     let log = super::log::open(&job.log)?;
     let mut command = Command::new(&job.program);
     command.args(&job.args).current_dir(job.home.root());
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command.stdin(spawn::no_input()).stdout(log.try_clone()?).stderr(log);
     // A relative value would name another folder from the new working directory.
     if std::env::var_os("CRABTALK_HOME").is_some() {
         command.env("CRABTALK_HOME", job.home.root());

@@ -241,6 +241,13 @@ pub fn cannot_load(name: &str, error: anyhow::Error) -> Fault {
 fn available_memory() -> u64 {
     let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };
     system.refresh_memory();
+    // Without /proc, only the total is known.
+    #[cfg(target_os = "linux")]
+    if system.total_memory() == 0 {
+        // SAFETY: it takes no pointers.
+        let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
+        return ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE)) / 2;
+    }
     let container =
         system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     system.available_memory().min(container.unwrap_or(u64::MAX))

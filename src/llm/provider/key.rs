@@ -1,6 +1,5 @@
 //! A provider's API key: from the config, or from a command that reads a secret store.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -8,6 +7,7 @@ use tokio::process::Command;
 
 use crate::chat::{Fault, FaultKind};
 use crate::config::{Provider, Secret};
+use crate::spawn;
 
 /// Long enough for a person to unlock a keychain.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -67,8 +67,11 @@ impl Key {
 
 async fn run(command: &str) -> Result<Secret, String> {
     let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-    let child =
-        Command::new(shell).args([flag, command]).stdin(Stdio::null()).kill_on_drop(true).output();
+    let child = Command::new(shell)
+        .args([flag, command])
+        .stdin(spawn::no_input())
+        .kill_on_drop(true)
+        .output();
     let output = tokio::time::timeout(COMMAND_TIMEOUT, child)
         .await
         .map_err(|_| format!("gave no key within {} s", COMMAND_TIMEOUT.as_secs()))?

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    fs,
     path::{Component, Path, PathBuf},
 };
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Backend;
 use crate::paths::Home;
+use crate::spawn;
 
 /// Under the user's home folder. These are guarded even while they do not exist.
 const SECRET_FOLDERS: &[&str] = &[".ssh", ".aws", ".gnupg"];
@@ -90,7 +91,7 @@ impl Plan {
         let fixed = of_user(SKILL_FOLDERS).chain(of_user(START_UP).filter(present));
         let roots = of_user(SKILL_FOLDERS).chain([home.skills(), home.agents()]);
         let linked = roots.flat_map(|root| skill_links(&root, 0));
-        let fixed = fixed.chain(linked).chain(env::current_exe());
+        let fixed = fixed.chain(linked).chain(spawn::own_path());
         let guarded: Vec<_> = (secrets.map(|path| (path, Level::Hidden)))
             .chain(fixed.map(|path| (path, Level::ReadOnly)))
             .map(|(path, level)| (resolve(&path), path, level))

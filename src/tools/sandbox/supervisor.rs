@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Jail;
+use crate::spawn;
 
 /// The exit code when the command never started, as `env` and `timeout` use it.
 const NOT_STARTED: u8 = 125;
@@ -28,14 +29,12 @@ pub(in crate::tools) struct Order {
 impl Order {
     /// The supervisor's command line. Its output is the command's, with both streams in order.
     pub fn supervisor() -> Result<Command> {
-        // This link stays good when an upgrade replaces the file.
-        let own = if cfg!(target_os = "linux") {
-            "/proc/self/exe".into()
-        } else {
-            std::env::current_exe()?
-        };
-        let mut command = Command::new(own);
-        command.arg("__sandbox").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut command = Command::new(spawn::own_build()?);
+        command
+            .arg("__sandbox")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(spawn::no_output());
         // A signal to the daemon's group must leave the supervisor alive to clean up.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -72,7 +71,7 @@ fn run() -> Result<u8> {
 
     let mut shell = system::shell(&order)?
         .env("PWD", &order.cwd)
-        .stdin(Stdio::null())
+        .stdin(spawn::no_input())
         .stderr(io::stdout())
         .spawn()
         .context("cannot start the shell")?;

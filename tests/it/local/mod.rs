@@ -1,5 +1,7 @@
 //! Local models: pulled from loopback, and run for real.
 
+#[cfg(target_os = "linux")]
+mod bare;
 mod chat;
 mod convert;
 mod hub;

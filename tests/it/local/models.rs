@@ -65,7 +65,7 @@ pub fn weights_path() -> PathBuf {
     LIBRARY.join("huggingfacetb+smollm2-135m-instruct/model-Q8_0.gguf")
 }
 
-fn home() -> Home {
+pub fn home() -> Home {
     let home = Home::new();
     home.write("config.toml", SETTINGS);
     std::os::unix::fs::symlink(&*LIBRARY, home.path("models")).unwrap();

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +20,7 @@ use super::model::{Model, tokenizer_name};
 use super::{Plan, embedder, scheduler};
 use crate::llm::local::library::check_magic;
 use crate::paths::write_atomic;
+use crate::spawn;
 
 /// One state of one file.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
@@ -69,14 +69,11 @@ impl ModelFile {
     }
 
     async fn try_in_child(&self) -> Result<Vec<u8>> {
-        // The link still leads to the program after an upgrade has replaced its file.
-        let link = PathBuf::from("/proc/self/exe");
-        let program = if link.exists() { link } else { std::env::current_exe()? };
-        let output = tokio::process::Command::new(program)
+        let output = tokio::process::Command::new(spawn::own_build()?)
             .args(["model", "probe", "--"])
             .arg(&self.path)
             .env("GGML_NO_BACKTRACE", "1")
-            .stdin(Stdio::null())
+            .stdin(spawn::no_input())
             .kill_on_drop(true)
             .output()
             .await
