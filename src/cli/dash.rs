@@ -1,13 +1,13 @@
 //! `crabtalk dash`: opens the dashboard, signed in.
 
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
 use super::ctl::client::AdminClient;
-use super::{Context, serve};
-use crate::config::{Env, Secret};
+use super::{Context, browser, serve};
+use crate::config::Secret;
 use crate::gateway::admin::{locate, token};
 
 #[derive(clap::Args)]
@@ -51,30 +51,8 @@ async fn present(context: &Context, args: &Args, url: &str, token: Secret) -> Re
         ))
     };
     println!("{}", link().await?);
-    if args.no_open || !open(&context.env, &link().await?) {
+    if args.no_open || !browser::open(&context.env, &link().await?) {
         eprintln!("Open that link in a browser. It signs in once, within ten minutes.");
     }
     Ok(())
-}
-
-/// Starts a browser, and says whether there was one to start.
-fn open(env: &Env, link: &str) -> bool {
-    let has_display = env.get("DISPLAY").or(env.get("WAYLAND_DISPLAY")).is_some();
-    let opener = match env.get("BROWSER") {
-        Some(browser) => browser,
-        None if cfg!(target_os = "macos") => "open",
-        None if cfg!(windows) => "rundll32 url.dll,FileProtocolHandler",
-        None if has_display => "xdg-open",
-        None => return false,
-    };
-    let words = shlex::split(opener).unwrap_or_default();
-    let Some((program, arguments)) = words.split_first() else { return false };
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .arg(link)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    command.spawn().is_ok()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::Path;
-use std::process::{Command as Program, ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -314,7 +314,7 @@ async fn log_in(context: &Context, server: &McpServer, browse: bool, port: u16) 
         say("If the browser is on another machine, paste here the address that it ends up at.")?;
     }
     if browse {
-        open_browser(context, login.page());
+        super::browser::open(&context.env, login.page());
     }
     let redirect = tokio::select! {
         redirect = login.redirected() => redirect?,
@@ -331,25 +331,6 @@ fn pasted_url() -> tokio::sync::oneshot::Receiver<Url> {
         lines.find_map(|line| line.trim().parse().ok()).map(|url| found.send(url))
     });
     receiver
-}
-
-/// The address comes from the server, so nothing but a web page is opened. It is on the screen for
-/// when this fails.
-fn open_browser(context: &Context, page: &str) {
-    let system = match std::env::consts::OS {
-        "macos" => "open",
-        "windows" => "explorer",
-        _ => "xdg-open",
-    };
-    if page.starts_with("https://") || page.starts_with("http://") {
-        let mut browser = Program::new(context.env.get("BROWSER").unwrap_or(system));
-        let _ = browser
-            .arg(page)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
-    }
 }
 
 fn find<'a>(config: &'a Config, name: &str) -> Result<&'a McpServer> {

@@ -1,6 +1,7 @@
 //! The command line: parses it, and hands each subcommand to its own file.
 
 mod agent;
+mod browser;
 mod chat;
 mod completions;
 mod config;

@@ -5,13 +5,13 @@ mod systemd;
 mod windows;
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::{env, fmt, fs, io};
 
 use anyhow::{Context, Result, ensure};
 
 use super::environment::Variables;
 use crate::paths::Home;
+use crate::spawn;
 
 /// A program to keep running.
 #[derive(Debug)]
@@ -110,7 +110,7 @@ impl fmt::Display for Supervisor {
 /// Runs a supervisor's control program and returns what it printed.
 async fn control(program: &str, args: &[&str]) -> Result<String> {
     let mut command = tokio::process::Command::new(program);
-    let output = command.args(args).stdin(Stdio::null()).output().await;
+    let output = command.args(args).stdin(spawn::no_input()).output().await;
     let output = output.with_context(|| format!("cannot run {program}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{program} {}` failed: {}", args.join(" "), complaint.trim());
