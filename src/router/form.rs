@@ -72,7 +72,12 @@ fn field_name(headers: &str) -> Option<&str> {
 
 /// The value of `name=value` or `name="value"` among a header's parameters.
 fn parameter<'a>(header: &'a str, wanted: &str) -> Option<&'a str> {
-    let mut parameters = header.split(';').filter_map(|parameter| parameter.split_once('='));
+    let mut quoted = false;
+    let is_separator = |c: char| {
+        quoted ^= c == '"';
+        c == ';' && !quoted
+    };
+    let mut parameters = header.split(is_separator).filter_map(|it| it.split_once('='));
     let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
     Some(value.trim().trim_matches('"'))
 }
@@ -90,6 +95,13 @@ mod tests {
         let form = Form::parse(TYPE, FORM.into()).unwrap();
         assert_eq!(form.model(), "ears");
         assert_eq!(form.with_model("whisper-1"), FORM.replace("ears", "whisper-1"));
+    }
+
+    #[test]
+    fn a_quoted_file_name_is_not_read_as_parameters() {
+        let form = FORM
+            .replace(r#"name="file"; filename="model""#, r#"filename="a;name=model"; name=file"#);
+        assert_eq!(Form::parse(TYPE, form.into()).unwrap().model(), "ears");
     }
 
     #[test]
