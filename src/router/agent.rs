@@ -169,7 +169,10 @@ impl Stream for Metered {
         let Some(reservation) = &mut this.reservation else { return Poll::Ready(None) };
         let item = ready!(this.events.poll_next_unpin(cx));
         match &item {
-            Some(Ok(Event::Delta { text, .. })) => reservation.output(text.len()),
+            Some(Ok(Event::Delta { text, .. })) => {
+                reservation.first_token();
+                reservation.output(text.len());
+            }
             Some(Ok(Event::Usage(usage))) => reservation.report(*usage),
             Some(Ok(Event::Stop(_))) => this.stopped = true,
             Some(Ok(_)) => {}
@@ -182,7 +185,7 @@ impl Stream for Metered {
 
 impl Metered {
     fn new(events: EventStream, mut reservation: Reservation, estimated: Arc<AtomicBool>) -> Self {
-        reservation.first_token();
+        reservation.begin_reply();
         Self { events, reservation: Some(reservation), estimated, stopped: false }
     }
 

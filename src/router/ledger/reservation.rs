@@ -23,6 +23,8 @@ pub struct Reservation {
     model: Arc<str>,
     provider: Arc<str>,
     started: Instant,
+    /// From then on, a failure is billed.
+    reply_began: bool,
     first_token: Option<Duration>,
     attempts: u32,
     /// A provider is working on it, and so may bill for it.
@@ -55,6 +57,7 @@ impl Reservation {
             model: call.model.into(),
             provider: Arc::default(),
             started: Instant::now(),
+            reply_began: false,
             first_token: None,
             attempts: 0,
             upstream_busy: false,
@@ -89,7 +92,13 @@ impl Reservation {
             .count_failure(&self.provider, self.ledger.catalog.load().fit_to_keep(message));
     }
 
+    /// A local model begins its reply before it has read the prompt.
+    pub fn begin_reply(&mut self) {
+        self.reply_began = true;
+    }
+
     pub fn first_token(&mut self) {
+        self.begin_reply();
         self.first_token.get_or_insert_with(|| self.started.elapsed());
     }
 
@@ -141,7 +150,7 @@ impl Reservation {
         let (usage, estimated) = match (&self.outcome, reported, self.units) {
             (Outcome::Cached, ..) => return Counts { requests: 1, ..Counts::default() },
             (Outcome::Finished, Some(usage), _) => (usage, self.report_is_estimate),
-            (Outcome::Failed { .. }, None, _) if self.first_token.is_none() => {
+            (Outcome::Failed { .. }, None, _) if !self.reply_began => {
                 return Counts::default();
             }
             (Outcome::HungUp, ..) if !self.upstream_busy => return Counts::default(),

@@ -180,3 +180,27 @@ fn a_first_run_pulls_the_model_and_its_conversation_outlives_the_daemon() {
     );
     assert_eq!(home.run(&["session", "list", "--json"]).json().as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn the_time_to_the_first_token_includes_reading_the_prompt() {
+    let gateway = gateway("");
+    let sums = || {
+        let metrics = gateway.get("/metrics").text();
+        ["time_to_first_token", "request_duration"].map(|name| {
+            let prefix = format!("crabtalk_{name}_seconds_sum");
+            let line = metrics.lines().find(|line| line.starts_with(&prefix)).expect(&metrics);
+            line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+        })
+    };
+    let once = |prompt: &str| {
+        let body = asking(prompt, json!({ "max_tokens": 1, "stream": true }));
+        assert_contains(gateway.post(CHAT, body).text(), "[DONE]");
+    };
+    // This one loads the model.
+    once("Hello");
+    let before = sums();
+    once(&FRANCE.repeat(60));
+    let after = sums();
+    // The only token is the last, so nearly all of the request comes before it.
+    assert!(after[0] - before[0] > (after[1] - before[1]) / 2.0, "{before:?} {after:?}");
+}
