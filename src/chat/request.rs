@@ -1,8 +1,9 @@
 //! What is asked of a model.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{CacheMark, Message};
 
@@ -19,6 +20,21 @@ pub struct Request {
     pub stop: Vec<String>,
     pub reasoning: Option<Reasoning>,
     pub output: OutputFormat,
+    pub local: LocalOptions,
+}
+
+/// What only a model in this process takes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LocalOptions {
+    /// The least that the caller needs.
+    pub context_window: Option<u32>,
+    /// How long the model stays loaded afterwards. `Duration::MAX` is until its memory is needed.
+    pub keep_alive: Option<Duration>,
+    pub repeat_penalty: Option<f64>,
+    /// How many of the answer's last tokens the penalties count; -1 is all.
+    pub repeat_last_n: Option<i32>,
+    /// Variables for the chat template.
+    pub template_values: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -68,3 +68,13 @@ pub(crate) fn shown_media(bytes: &[u8]) -> Option<&'static str> {
 fn named(error: io::Error, verb: &str, path: &Path) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
 }
+
+/// The bytes that can still be written to the disk that holds `path`, where that is known.
+pub fn free_space(path: &Path) -> u64 {
+    #[cfg(unix)]
+    if let Ok(disk) = rustix::fs::statvfs(path) {
+        return disk.f_bavail.saturating_mul(disk.f_frsize);
+    }
+    let _ = path;
+    u64::MAX
+}

@@ -1,16 +1,20 @@
 //! The home folder's layout, and the careful ways of reading and replacing the files in it.
 
 mod file;
+mod other_models;
 mod project;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 pub use file::read_text;
 pub(crate) use file::{
-    create_private_dir, private_options, replace_with, shown_media, sync_dir, write_atomic,
+    create_private_dir, free_space, private_options, replace_with, shown_media, sync_dir,
+    write_atomic,
 };
+use other_models::OtherModels;
 pub(crate) use project::{project_folders, project_root};
 
 /// The folder that holds everything CrabTalk stores, and the user's own home beside it.
@@ -18,11 +22,14 @@ pub(crate) use project::{project_folders, project_root};
 pub struct Home {
     root: PathBuf,
     user: PathBuf,
+    other_models: Arc<OtherModels>,
 }
 
 impl Home {
     pub(crate) fn new(root: impl Into<PathBuf>, user: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), user: user.into() }
+        let user = user.into();
+        let other_models = Arc::new(OtherModels::new(&user, |_| None));
+        Self { root: root.into(), user, other_models }
     }
 
     /// `CRABTALK_HOME`, or `.crabtalk` in the user's home.
@@ -35,7 +42,9 @@ impl Home {
                 .context("no home folder: set HOME or CRABTALK_HOME")?
                 .join(".crabtalk"),
         };
-        Ok(Self::new(&root, user.as_ref().unwrap_or(&root)))
+        let home = Self::new(&root, user.as_ref().unwrap_or(&root));
+        let others = OtherModels::new(&home.user, |name| std::env::var_os(name).map(PathBuf::from));
+        Ok(Self { other_models: Arc::new(others), ..home })
     }
 
     /// Creates the folder, and moves what the earliest releases kept elsewhere into today's places.
@@ -80,6 +89,10 @@ impl Home {
     /// The user's home folder, `~`.
     pub(crate) fn user(&self) -> &Path {
         &self.user
+    }
+
+    pub(crate) fn other_models(&self) -> &OtherModels {
+        &self.other_models
     }
 
     /// Whether this is `~/.crabtalk`, the one home that the system's service manager runs.
@@ -154,6 +167,7 @@ layout! {
     cache = ".cache",
     repos = ".cache/repos",
     socket = "run/crabtalk.sock",
+    loaded_models = "run/models",
     tcp_token = "run/crabtalk.token",
     logs = "logs",
     tokens = "tokens",

@@ -1,5 +1,6 @@
 //! `crabtalk model`: pulls, lists, removes and searches for local models, and refreshes the catalogue.
 
+mod listing;
 mod refresh;
 
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{Context, table};
 use crate::http::Client;
-use crate::llm::local::{self, Progress, Pulled, SMALL_MODEL, Sources, Stage};
+use crate::llm::local::{self, Progress, Pulled, Sources, Stage};
 
 const NAMES: &str = "\
 Examples:
@@ -46,6 +47,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List the models that are loaded, and the device that each runs on
+    Ps {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Delete models, or their unfinished downloads
     #[command(visible_alias = "remove")]
     Rm {
@@ -68,22 +75,26 @@ enum Command {
     /// Load and run a file, and print what it needs
     #[cfg(feature = "local")]
     #[command(hide = true)]
-    Probe { file: std::path::PathBuf },
+    Probe { file: std::path::PathBuf, projector: Option<std::path::PathBuf> },
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Pull { name } => {
             let pulled = pull_with_progress(context, &name).await?;
-            let next = match pulled.is_for_embeddings() {
-                true => "Recall memories with it: crabtalk memory model",
-                false => "Chat with it: crabtalk --model",
+            let Pulled { name, size, .. } = &pulled;
+            let next = match pulled.details().map(|details| details.abilities) {
+                Ok(it) if it.embedding => {
+                    format!("Recall memories with it: crabtalk memory model {name}")
+                }
+                Ok(it) if it.rerank => "The gateway serves it at /v1/rerank".to_owned(),
+                _ => format!("Chat with it: crabtalk --model {name}"),
             };
-            let Pulled { name, size, .. } = pulled;
-            println!("{name} is ready ({}). {next} {name}", DecimalBytes(size));
+            println!("{name} is ready ({}). {next}", DecimalBytes(*size));
         }
         Command::Refresh(args) => refresh::run(context, args).await?,
-        Command::List { json } => list(&local::list(&context.home)?, json)?,
+        Command::List { json } => listing::on_disk(&context.home, json)?,
+        Command::Ps { json } => listing::in_memory(&context.home, json)?,
         Command::Rm { names } => {
             for name in names {
                 let Pulled { name, size, .. } = local::remove(&context.home, &name)?;
@@ -104,23 +115,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
             }
         }
         #[cfg(feature = "local")]
-        Command::Probe { file } => table::print_json(&local::probe(&file)?)?,
+        Command::Probe { file, projector } => local::probe(file, projector)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn list(models: &[Pulled], json: bool) -> Result<()> {
-    if json {
-        return table::print_json(&models);
-    } else if models.is_empty() {
-        println!("No local models yet. Try: crabtalk model pull {SMALL_MODEL}");
-        return Ok(());
-    }
-    let row = |model: &Pulled| {
-        let day = model.pulled_at.to_zoned_datetime(jiff::tz::TimeZone::system()).date();
-        vec![model.name.clone(), DecimalBytes(model.size).to_string(), day.to_string()]
-    };
-    table::print(&["NAME", "SIZE", "PULLED"], models.iter().map(row))
 }
 
 fn sources(context: &Context) -> Sources {

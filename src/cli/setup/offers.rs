@@ -116,7 +116,7 @@ async fn offers(context: &Context, config: &Config) -> Result<Vec<(Offer, Choice
     if cfg!(feature = "local") {
         let pulled: Vec<_> = local::list(&context.home)?
             .into_iter()
-            .filter(|it| !it.is_for_embeddings())
+            .filter(|it| it.details().is_ok_and(|details| details.abilities.chat))
             .map(|model| model.name)
             .collect();
         let here = pulled.iter().map(|model| (model.as_str(), "already on this machine"));

@@ -62,6 +62,8 @@ pub struct Provider {
     pub project: Option<String>,
     pub credentials_file: Option<String>,
     pub model_path: Option<String>,
+    /// The vision projector that goes with `model_path`.
+    pub projector_path: Option<String>,
     pub n_ctx: Option<u32>,
     pub n_threads: Option<u32>,
     pub n_gpu_layers: Option<u32>,
@@ -92,6 +94,7 @@ impl Default for Provider {
             project: None,
             credentials_file: None,
             model_path: None,
+            projector_path: None,
             n_ctx: None,
             n_threads: None,
             n_gpu_layers: None,

@@ -180,7 +180,7 @@ fn checksums_hold(png: &[u8]) -> Option<()> {
 }
 
 /// Turns a photo upright, since the tag that says how is not written back.
-fn decode(reader: ImageReader<Cursor<&[u8]>>) -> ImageResult<DynamicImage> {
+pub fn decode(reader: ImageReader<Cursor<&[u8]>>) -> ImageResult<DynamicImage> {
     let mut decoder = reader.into_decoder()?;
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);

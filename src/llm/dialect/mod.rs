@@ -57,6 +57,8 @@ pub use estimate::{decode_count, estimate_billed_tokens, estimate_body_tokens, e
 #[cfg(feature = "prompts")]
 pub use history::{History, flagged_text, joined_text};
 pub use images::ImageFitter;
+#[cfg(feature = "local")]
+pub use images::decode as decode_image;
 pub use inbound::{Inbound, LARGE_BODY, Prepared, without_stalling};
 pub use openai::sniff_usage;
 pub use relay::Relay;

@@ -4,8 +4,11 @@
 mod convert;
 #[cfg(feature = "local")]
 mod engine;
+mod header;
 mod library;
+mod loaded;
 mod name;
+mod ollama_manifest;
 #[cfg(feature = "local")]
 mod pool;
 #[cfg(feature = "prompts")]
@@ -13,10 +16,12 @@ pub(crate) mod prompt;
 mod pull;
 #[cfg_attr(not(feature = "local"), path = "runner_without_engine.rs")]
 mod runner;
+mod variants;
 
 #[cfg(feature = "local")]
 pub use engine::{check_cpu, probe};
-pub use library::{Pulled, list, remove};
+pub use library::{Abilities, Details, Origin, Pulled, Unfinished, find, list, remove, unfinished};
+pub use loaded::{Loaded, all_loaded};
 pub use name::is_model_name;
 pub use pull::{Found, Progress, Sources, Stage, pull, search};
 pub use runner::Runner;
@@ -35,5 +40,12 @@ const NO_ENGINE: &str = "this crabtalk was built without the `local` feature and
 pub struct Embeddings {
     /// One for each input, in order, each of length 1.
     pub vectors: Vec<Vec<f32>>,
+    pub tokens: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scores {
+    /// One for each document, in order, from 0 to 1.
+    pub scores: Vec<f32>,
     pub tokens: u64,
 }

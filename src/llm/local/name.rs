@@ -18,7 +18,17 @@ pub fn is_model_name(text: &str) -> bool {
     text.contains(['/', ':']) && Name::parse(text).is_some()
 }
 
+/// The same for every spelling of a name, also of one that cannot be pulled.
+pub fn key(text: &str) -> String {
+    let as_it_is = || text.to_lowercase().trim_end_matches(":latest").to_owned();
+    Name::parse(text).map_or_else(as_it_is, |name| name.folder())
+}
+
 impl Name {
+    pub fn of_folder(folder: &str) -> Option<Self> {
+        Self::parse(&folder.replace('+', "/").replace('@', ":"))
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim().trim_start_matches("https://").trim_end_matches('/');
         let (path, tag) =

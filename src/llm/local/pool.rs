@@ -1,6 +1,5 @@
 //! The models in memory: loaded on demand, kept within a budget, and unloaded when idle.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +8,15 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::engine::{ContextPlan, Engine, Hold, ModelFile, Options};
+use super::Loaded;
+use super::engine::{ContextPlan, Engine, Hold, Memory, ModelFile, Options, Profile, video_memory};
 use crate::chat::{Fault, FaultKind};
 use crate::config::local::Local;
+use crate::paths::Home;
 
 /// How long a model waits for others, which are in use, to leave it room.
 const MEMORY_WAIT: Duration = Duration::from_secs(300);
+const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Requests share an engine if they agree on all of this.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub struct Key {
 }
 
 pub struct Pool {
-    profiles: PathBuf,
+    home: Home,
     state: Mutex<State>,
     /// Models load one at a time, so that two never count on the same memory.
     loading: Semaphore,
@@ -36,11 +38,12 @@ struct State {
     settings: Local,
     residents: Vec<Resident>,
     /// The default budget, as measured before the present residents took their share.
-    measured: u64,
+    measured: Memory,
 }
 
 struct Resident {
-    name: String,
+    loaded: Loaded,
+    _announcement: Option<tempfile::NamedTempFile>,
     key: Key,
     plan: ContextPlan,
     engine: Engine,
@@ -51,6 +54,8 @@ struct Resident {
 struct Usage {
     requests: usize,
     last: Instant,
+    /// What the latest request asked for, in place of the idle timeout.
+    keep_alive: Option<Duration>,
 }
 
 /// Keeps a model loaded.
@@ -62,7 +67,7 @@ struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut usage = self.usage.lock();
-        *usage = Usage { requests: usage.requests - 1, last: Instant::now() };
+        (usage.requests, usage.last) = (usage.requests - 1, Instant::now());
         drop(usage);
         self.pool.released.notify_waiters();
     }
@@ -74,30 +79,41 @@ impl Resident {
         (usage.requests == 0).then_some(usage.last)
     }
 
+    /// `None` while it is in use, or if it stays until its memory is needed.
+    fn unloads_at(&self, settings: &Local) -> Option<Instant> {
+        let since = self.idle_since()?;
+        let stay = self.usage.lock().keep_alive.or(settings.idle_timeout())?;
+        since.checked_add(stay).filter(|_| stay < FOR_EVER)
+    }
+
     async fn unload(self, why: &str) {
         drop(self.engine);
         self.ended.cancelled().await;
-        tracing::info!("unloaded {} {why}", self.name);
+        tracing::info!("unloaded {} {why}", self.loaded.name);
     }
 }
 
 impl State {
-    fn budget(&mut self) -> u64 {
-        if let Some(megabytes) = self.settings.memory_mb {
-            return megabytes.saturating_mul(1 << 20);
+    /// Without `video`, that is as it was last measured.
+    fn budget(&mut self, video: Option<Memory>) -> Memory {
+        if self.residents.is_empty() {
+            let host = available_memory() / 5 * 4;
+            self.measured = Memory { host, ..video.unwrap_or(self.measured) };
         }
-        if self.residents.is_empty() || self.measured == 0 {
-            self.measured = available_memory() / 5 * 4;
-        }
-        self.measured
+        let chosen = self.settings.memory_mb.map(|megabytes| megabytes.saturating_mul(1 << 20));
+        Memory { host: chosen.unwrap_or(self.measured.host), ..self.measured }
     }
 }
 
 impl Pool {
-    pub fn new(profiles: PathBuf, settings: Local) -> Arc<Self> {
+    pub fn new(home: Home, settings: Local) -> Arc<Self> {
         Arc::new(Self {
-            profiles,
-            state: Mutex::new(State { settings, residents: Vec::new(), measured: 0 }),
+            home,
+            state: Mutex::new(State {
+                settings,
+                residents: Vec::new(),
+                measured: Memory::default(),
+            }),
             loading: Semaphore::new(1),
             released: Notify::new(),
             stop: CancellationToken::new(),
@@ -118,75 +134,153 @@ impl Pool {
         if let Some(resident) = self.state.lock().residents.iter().find(|r| r.key == *key) {
             return Ok(resident.plan);
         }
-        // The trial loads the weights too, and could exhaust the machine's memory.
-        let (size, budget) = (key.file.size >> 20, self.state.lock().budget() >> 20);
-        anyhow::ensure!(
-            size <= budget,
-            "its weights take {size} MB, and local models may use {budget} MB; choose a smaller \
-             model, or raise memory_mb under [local]"
-        );
-        let profile = key.file.profile(&self.profiles).await?;
-        ContextPlan::new(&profile, key.options, self.state.lock().budget())
+        let (profile, budget) = self.measure(key).await?;
+        ContextPlan::new(&profile, key.options, budget)
     }
 
-    /// The model's engine, which stays loaded while the hold lives.
-    pub async fn acquire(self: &Arc<Self>, name: &str, key: Key) -> Result<(Engine, Hold), Fault> {
-        if let Some(leased) = self.lease(&key) {
+    async fn measure(&self, key: &Key) -> anyhow::Result<(Profile, Memory)> {
+        let video = crate::blocking::run(video_memory).await;
+        let budget = self.state.lock().budget(Some(video));
+        // The trial loads the weights too, and could exhaust the machine's memory.
+        let room = budget.host.saturating_add(if budget.is_shared { 0 } else { budget.video });
+        let (size, room) = (key.file.weights.size >> 20, room >> 20);
+        anyhow::ensure!(
+            size <= room,
+            "its weights take {size} MB, and local models may use {room} MB; choose a smaller \
+             model, or raise memory_mb under [local]"
+        );
+        Ok((key.file.profile(&self.home.cache().join("models")).await?, budget))
+    }
+
+    pub fn loaded(&self) -> Vec<Loaded> {
+        let state = self.state.lock();
+        let describe = |resident: &Resident| {
+            let left = resident.unloads_at(&state.settings).map(|at| at - Instant::now());
+            let expires_at = left.and_then(|left| jiff::Timestamp::now().checked_add(left).ok());
+            Loaded { expires_at, ..resident.loaded.clone() }
+        };
+        state.residents.iter().map(describe).collect()
+    }
+
+    /// Unloads the model now, or as soon as its requests have ended.
+    pub async fn unload(&self, file: &ModelFile) {
+        let is_done = |resident: &mut Resident| {
+            if resident.key.file == *file {
+                resident.usage.lock().keep_alive = Some(Duration::ZERO);
+            }
+            resident.key.file == *file && resident.idle_since().is_some()
+        };
+        let done: Vec<_> = self.state.lock().residents.extract_if(.., is_done).collect();
+        for resident in done {
+            resident.unload("on request").await;
+        }
+        self.released.notify_waiters();
+    }
+
+    /// The model's engine, which stays loaded while the hold lives, and for `keep_alive` afterwards.
+    pub async fn acquire(
+        self: &Arc<Self>,
+        name: &str,
+        key: Key,
+        keep_alive: Option<Duration>,
+    ) -> Result<(Engine, Hold), Fault> {
+        if let Some(leased) = self.lease(&key, keep_alive) {
             return Ok(leased);
         }
         // In a task of its own, a load is finished and counted even if its request goes away.
-        let loaded = tokio::spawn(self.clone().load(name.to_owned(), key)).await;
+        let loaded = tokio::spawn(self.clone().load(name.to_owned(), key, keep_alive)).await;
         loaded.map_err(|error| cannot_load(name, error.into()))?
     }
 
-    fn lease(self: &Arc<Self>, key: &Key) -> Option<(Engine, Hold)> {
+    fn lease(self: &Arc<Self>, key: &Key, keep_alive: Option<Duration>) -> Option<(Engine, Hold)> {
         let mut state = self.state.lock();
         state.residents.retain(|resident| resident.engine.is_alive());
         let resident = state.residents.iter().find(|resident| resident.key == *key)?;
-        resident.usage.lock().requests += 1;
+        let mut usage = resident.usage.lock();
+        (usage.requests, usage.keep_alive) = (usage.requests + 1, keep_alive);
         let lease = Lease { pool: self.clone(), usage: resident.usage.clone() };
         Some((resident.engine.clone(), Box::new(lease)))
     }
 
-    async fn load(self: Arc<Self>, name: String, key: Key) -> Result<(Engine, Hold), Fault> {
+    async fn load(
+        self: Arc<Self>,
+        name: String,
+        key: Key,
+        keep_alive: Option<Duration>,
+    ) -> Result<(Engine, Hold), Fault> {
         let failed = |error| cannot_load(&name, error);
         let _turn =
             self.loading.acquire().await.map_err(|_| failed(anyhow::anyhow!("shutting down")))?;
-        if let Some(leased) = self.lease(&key) {
+        if let Some(leased) = self.lease(&key, keep_alive) {
             return Ok(leased);
         }
-        let plan = self.plan(&key).await.map_err(failed)?;
-        tokio::time::timeout(MEMORY_WAIT, self.make_room(&name, plan.bytes)).await.map_err(
-            |_| {
+        let (profile, budget) = self.measure(&key).await.map_err(failed)?;
+        let mut plan = ContextPlan::new(&profile, key.options, budget).map_err(failed)?;
+        let (engine, ended) = loop {
+            let room = tokio::time::timeout(MEMORY_WAIT, self.make_room(&name, plan.takes)).await;
+            room.map_err(|_| {
                 let message =
                     format!("no memory is free for {name}: other local models are in use");
                 Fault::new(FaultKind::Overloaded, message)
-            },
-        )?;
-        let (engine, ended) =
-            Engine::start(key.file.path.clone(), plan, self.stop.clone()).await.map_err(failed)?;
+            })?;
+            let (file, saved_in) = (key.file.clone(), self.home.cache().join("contexts"));
+            let error =
+                match Engine::start(file, key.options, plan, saved_in, self.stop.clone()).await {
+                    Ok(started) => break started,
+                    Err(error) => error,
+                };
+            // The estimate was too low, or another program has taken video memory since.
+            let less = Memory { video: plan.takes.video / 3 * 2, ..budget };
+            match ContextPlan::new(&profile, key.options, less) {
+                Ok(smaller) if smaller.takes.video < plan.takes.video => plan = smaller,
+                _ => return Err(failed(error)),
+            }
+            tracing::info!("{name} does not fit on the GPU ({error:#}); trying with less");
+        };
+        let (home, described) = (self.home.clone(), engine.clone());
+        let (loaded, _announcement) = crate::blocking::run(move || {
+            let loaded = Loaded {
+                name,
+                size: plan.bytes,
+                size_on_gpu: plan.takes.video,
+                device: described.device(),
+                context_window: plan.window,
+                expires_at: None,
+                pid: std::process::id(),
+            };
+            let announcement = loaded.announce(&home).ok();
+            (loaded, announcement)
+        })
+        .await;
+        let Loaded { name, device, .. } = &loaded;
         tracing::info!(
-            "loaded {name}: {} tokens of context, about {} MB",
+            "loaded {name}: {} tokens of context, up to {} MB, on {device}",
             plan.window,
             plan.bytes >> 20
         );
 
-        let usage = Arc::new(Mutex::new(Usage { requests: 1, last: Instant::now() }));
+        let usage = Arc::new(Mutex::new(Usage { requests: 1, last: Instant::now(), keep_alive }));
         let lease = Lease { pool: self.clone(), usage: usage.clone() };
-        tokio::spawn(self.clone().unload_when_idle(usage.clone(), ended.clone()));
-        let resident = Resident { name, key, plan, engine: engine.clone(), ended, usage };
+        let (watched, has_ended) = (usage.clone(), ended.clone());
+        let resident =
+            Resident { loaded, _announcement, key, plan, engine: engine.clone(), ended, usage };
         self.state.lock().residents.push(resident);
+        tokio::spawn(self.clone().unload_when_idle(watched, has_ended));
         Ok((engine, Box::new(lease)))
     }
 
     /// Unloads idle models, least recently used first, and waits for busy ones to become idle.
-    async fn make_room(&self, name: &str, bytes: u64) {
+    async fn make_room(&self, name: &str, needed: Memory) {
         loop {
             let released = self.released.notified();
             let victim = {
                 let mut state = self.state.lock();
-                let taken: u64 = state.residents.iter().map(|resident| resident.plan.bytes).sum();
-                if taken == 0 || taken + bytes <= state.budget() {
+                let budget = state.budget(None);
+                let fits = |kind: fn(&Memory) -> u64| {
+                    let taken: u64 = state.residents.iter().map(|it| kind(&it.plan.takes)).sum();
+                    taken == 0 || kind(&needed) == 0 || taken + kind(&needed) <= kind(&budget)
+                };
+                if fits(|memory| memory.host) && fits(|memory| memory.video) {
                     return;
                 }
                 let idle = state.residents.iter().enumerate();
@@ -211,8 +305,8 @@ impl Pool {
                 let mut state = self.state.lock();
                 let is_ours = |resident: &Resident| Arc::ptr_eq(&resident.usage, &usage);
                 let Some(at) = state.residents.iter().position(is_ours) else { return };
-                let idle = state.settings.idle_timeout().zip(state.residents[at].idle_since());
-                match idle.map(|(timeout, since)| timeout.saturating_sub(since.elapsed())) {
+                match state.residents[at].unloads_at(&state.settings).map(|at| at - Instant::now())
+                {
                     Some(Duration::ZERO) => break state.residents.swap_remove(at),
                     remaining => remaining,
                 }

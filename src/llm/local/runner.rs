@@ -1,11 +1,13 @@
 //! Serves requests for providers of kind `llama_cpp`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::engine::{ModelFile, Options};
+use super::engine::{Engine, Hold, Input, ModelFile, Options};
+use super::library::{self, Modelfile};
 use super::pool::{Key, Pool, cannot_load};
-use super::{Embeddings, library};
-use crate::chat::{EventStream, Fault, FaultKind, Request};
+use super::{Embeddings, Loaded, Scores};
+use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
 
@@ -18,10 +20,7 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(home: &Home, config: &Config) -> Self {
-        Self {
-            home: home.clone(),
-            pool: Pool::new(home.cache().join("models"), config.local.clone()),
-        }
+        Self { home: home.clone(), pool: Pool::new(home.clone(), config.local.clone()) }
     }
 
     /// Requests in progress finish under the settings that they started with.
@@ -40,9 +39,32 @@ impl Runner {
     }
 
     pub async fn chat(&self, provider: &Provider, request: Request) -> Result<EventStream, Fault> {
-        let key = self.key(provider, &request.model).await?;
-        let (engine, hold) = self.pool.acquire(&request.model, key).await?;
-        engine.chat(request, hold).await
+        self.generate(provider, request, Input::Chat).await
+    }
+
+    /// Goes on with `prompt`, up to `suffix` if there is one. Of `request`, only the settings count.
+    pub async fn complete(
+        &self,
+        provider: &Provider,
+        request: Request,
+        prompt: String,
+        suffix: Option<String>,
+    ) -> Result<EventStream, Fault> {
+        self.generate(provider, request, Input::Text { prompt, suffix }).await
+    }
+
+    async fn generate(
+        &self,
+        provider: &Provider,
+        mut request: Request,
+        input: Input,
+    ) -> Result<EventStream, Fault> {
+        let (key, modelfile) = self.locate(provider, &request.model).await?;
+        modelfile.apply(&mut request);
+        let key = self.widened(key, request.local.context_window).await;
+        let (engine, hold) =
+            self.pool.acquire(&request.model, key, request.local.keep_alive).await?;
+        engine.generate(request, input, hold).await
     }
 
     pub async fn embed(
@@ -51,14 +73,43 @@ impl Runner {
         model: &str,
         inputs: Vec<String>,
     ) -> Result<Embeddings, Fault> {
-        let (engine, hold) = self.pool.acquire(model, self.key(provider, model).await?).await?;
+        let (engine, hold) = self.acquire(provider, model, &LocalOptions::default()).await?;
         engine.embed(model, inputs, hold).await
+    }
+
+    pub async fn rerank(
+        &self,
+        provider: &Provider,
+        model: &str,
+        query: String,
+        documents: Vec<String>,
+    ) -> Result<Scores, Fault> {
+        let (engine, hold) = self.acquire(provider, model, &LocalOptions::default()).await?;
+        engine.rerank(model, query, documents, hold).await
+    }
+
+    /// Loads the model ahead of its first request, or unloads it if `keep_alive` is zero.
+    pub async fn load(
+        &self,
+        provider: &Provider,
+        model: &str,
+        options: &LocalOptions,
+    ) -> Result<(), Fault> {
+        if options.keep_alive == Some(Duration::ZERO) {
+            self.pool.unload(&self.locate(provider, model).await?.0.file).await;
+            return Ok(());
+        }
+        self.acquire(provider, model, options).await.map(drop)
+    }
+
+    pub fn loaded(&self) -> Vec<Loaded> {
+        self.pool.loaded()
     }
 
     /// Known without loading the model.
     pub async fn context_window(&self, provider: &Provider, model: &str) -> Option<u32> {
-        let key = self.key(provider, model).await.ok()?;
-        Some(self.pool.plan(&key).await.ok()?.window)
+        let (key, modelfile) = self.locate(provider, model).await.ok()?;
+        Some(self.pool.plan(&self.widened(key, modelfile.num_ctx).await).await.ok()?.window)
     }
 
     /// Ends the requests in progress and unloads every model.
@@ -66,7 +117,36 @@ impl Runner {
         self.pool.shutdown().await;
     }
 
-    async fn key(&self, provider: &Provider, model: &str) -> Result<Key, Fault> {
+    async fn acquire(
+        &self,
+        provider: &Provider,
+        model: &str,
+        options: &LocalOptions,
+    ) -> Result<(Engine, Hold), Fault> {
+        let (key, modelfile) = self.locate(provider, model).await?;
+        let key = self.widened(key, options.context_window.or(modelfile.num_ctx)).await;
+        self.pool.acquire(model, key, options.keep_alive).await
+    }
+
+    /// `key` with a window of `wanted` tokens, if that is more than it would get, fits in memory and
+    /// is left open by the configuration. A smaller window would only mean loading the model again.
+    async fn widened(&self, key: Key, wanted: Option<u32>) -> Key {
+        if wanted.is_none() || key.options.n_ctx.is_some() {
+            return key;
+        }
+        let Ok(usual) = self.pool.plan(&key).await else { return key };
+        if wanted <= Some(usual.window) {
+            return key;
+        }
+        let mut wider = Key { options: Options { n_ctx: wanted, ..key.options }, ..key.clone() };
+        match self.pool.plan(&wider).await {
+            Ok(plan) if plan.window > usual.window => wider.options.n_ctx = Some(plan.window),
+            _ => return key,
+        }
+        wider
+    }
+
+    async fn locate(&self, provider: &Provider, model: &str) -> Result<(Key, Modelfile), Fault> {
         let shared = self.pool.settings();
         let chosen = |own: Option<u32>, shared: Option<u32>| own.or(shared).filter(|&n| n > 0);
         let options = Options {
@@ -74,20 +154,33 @@ impl Runner {
             n_threads: chosen(provider.n_threads, shared.n_threads).map(|n| n.min(256)),
             n_gpu_layers: provider.n_gpu_layers.or(shared.n_gpu_layers),
             parallel: shared.parallel(),
+            kv_cache: shared.kv_cache,
+            disk_cache: shared.disk_cache(),
+            drafts: shared.drafts(),
         };
         let (home, name) = (self.home.clone(), model.to_owned());
-        let own_file =
-            provider.model_path.as_ref().map(|path| home.root().join(home.expand_tilde(path)));
-        let locate = move || {
-            let path =
-                own_file.or_else(|| Some(library::find(&home, &name)?.path)).ok_or_else(|| {
+        let [own_file, own_projector] = [&provider.model_path, &provider.projector_path]
+            .map(|path| path.as_ref().map(|path| home.root().join(home.expand_tilde(path))));
+        crate::blocking::run(move || {
+            let (weights, projector, modelfile) = match own_file {
+                Some(weights) => (weights, own_projector, Modelfile::default()),
+                None => {
                     let advice =
                         format!("{name} is not on this machine; run `crabtalk model pull {name}`");
-                    Fault::new(FaultKind::UnknownModel, advice)
-                })?;
-            ModelFile::open(path).map_err(|error| cannot_load(&name, error))
-        };
-        let file = tokio::task::spawn_blocking(locate).await;
-        Ok(Key { file: file.map_err(|error| cannot_load(model, error.into()))??, options })
+                    let found = library::find(&home, &name)
+                        .ok_or(Fault::new(FaultKind::UnknownModel, advice))?;
+                    (found.path, found.projector, found.modelfile)
+                }
+            };
+            if modelfile.has_adapter {
+                return Err(Fault::invalid(format!(
+                    "{name} needs a LoRA adapter, which CrabTalk cannot apply"
+                )));
+            }
+            let file =
+                ModelFile::open(weights, projector).map_err(|error| cannot_load(&name, error))?;
+            Ok((Key { file, options }, modelfile))
+        })
+        .await
     }
 }

@@ -1,7 +1,7 @@
 //! The runner of a build without the `local` feature, which serves no model and says why.
 
-use super::{Embeddings, NO_ENGINE};
-use crate::chat::{EventStream, Fault, FaultKind, Request};
+use super::{Embeddings, Loaded, NO_ENGINE, Scores};
+use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
 
@@ -29,6 +29,34 @@ impl Runner {
 
     pub async fn embed(&self, _: &Provider, _: &str, _: Vec<String>) -> Result<Embeddings, Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub async fn complete(
+        &self,
+        _: &Provider,
+        _: Request,
+        _: String,
+        _: Option<String>,
+    ) -> Result<EventStream, Fault> {
+        Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub async fn rerank(
+        &self,
+        _: &Provider,
+        _: &str,
+        _: String,
+        _: Vec<String>,
+    ) -> Result<Scores, Fault> {
+        Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub async fn load(&self, _: &Provider, _: &str, _: &LocalOptions) -> Result<(), Fault> {
+        Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
+    }
+
+    pub fn loaded(&self) -> Vec<Loaded> {
+        Vec::new()
     }
 
     pub async fn context_window(&self, _: &Provider, _: &str) -> Option<u32> {

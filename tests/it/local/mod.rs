@@ -3,10 +3,13 @@
 #[cfg(target_os = "linux")]
 mod bare;
 mod chat;
+mod contexts;
 mod convert;
+mod elsewhere;
 mod hub;
 mod memory;
 mod models;
+mod pictures;
 mod pull;
 mod recall;
 mod tools;

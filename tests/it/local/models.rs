@@ -31,37 +31,32 @@ fn cached(name: &str, recipe: &[&str], make: impl FnOnce(&Path) -> Command) -> P
     folder
 }
 
-/// The `models` folder of a home that has pulled `MODEL` from Hugging Face.
-static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let converter = [
-        include_str!("../../../src/llm/local/convert/mod.rs"),
-        include_str!("../../../src/llm/local/convert/gguf.rs"),
-        include_str!("../../../src/llm/local/convert/settings.rs"),
-        include_str!("../../../src/llm/local/convert/vocabulary.rs"),
-    ];
-    let home = cached("chat-model", &converter, |home| {
-        let mut pull = Command::new(env!("CARGO_BIN_EXE_crabtalk"));
-        pull.args(["model", "pull", MODEL]).env("CRABTALK_HOME", home);
-        pull
-    });
-    home.join("models")
-});
-
-pub const SMALL_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
-
-/// The `models` folder of a home that has pulled `SMALL_EMBEDDER`.
-pub static EMBEDDING_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+/// The `models` folder of a home that has pulled `model` from Hugging Face.
+fn library(folder: &str, model: &str) -> PathBuf {
     let converter = [
         include_str!("../../../src/llm/local/convert/mod.rs"),
         include_str!("../../../src/llm/local/convert/bert.rs"),
+        include_str!("../../../src/llm/local/convert/gguf.rs"),
+        include_str!("../../../src/llm/local/convert/settings.rs"),
+        include_str!("../../../src/llm/local/convert/tensor.rs"),
+        include_str!("../../../src/llm/local/convert/vision.rs"),
+        include_str!("../../../src/llm/local/convert/vocabulary.rs"),
     ];
-    let home = cached("converted-embedding-model", &converter, |home| {
+    let home = cached(folder, &converter, |home| {
         let mut pull = Command::new(env!("CARGO_BIN_EXE_crabtalk"));
-        pull.args(["model", "pull", SMALL_EMBEDDER]).env("CRABTALK_HOME", home);
+        pull.args(["model", "pull", model]).env("CRABTALK_HOME", home);
         pull
     });
     home.join("models")
-});
+}
+
+pub const SMALL_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const VISION: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
+
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| library("models/chat", MODEL));
+pub static EMBEDDING_LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| library("models/embedding", SMALL_EMBEDDER));
+pub static VISION_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| library("models/vision", VISION));
 
 /// A folder with the two parts of an embedding model.
 pub static EMBEDDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -82,9 +77,13 @@ pub fn weights_path() -> PathBuf {
 }
 
 pub fn home() -> Home {
+    home_with(&LIBRARY)
+}
+
+pub fn home_with(library: &Path) -> Home {
     let home = Home::new();
     home.write("config.toml", SETTINGS);
-    std::os::unix::fs::symlink(&*LIBRARY, home.path("models")).unwrap();
+    std::os::unix::fs::symlink(library, home.path("models")).unwrap();
     home
 }
 

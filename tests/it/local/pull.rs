@@ -56,7 +56,7 @@ fn a_model_is_pulled_in_the_chosen_or_the_usual_quantisation_listed_and_removed(
     pull(&home, "TEST/model:Q8_0").ok();
     assert_eq!(hub.requests().len(), requests, "a model that is there needs no network");
 
-    assert_contains(home.run(&["model", "rm", REPOSITORY]).ok(), "Removed test/model (2.10 MB)");
+    assert_contains(home.run(&["model", "rm", REPOSITORY]).ok(), "Removed test/model (4.19 MB)");
     assert_eq!(library(&home).len(), 1);
     assert_contains(home.run(&["model", "rm", REPOSITORY]).failed(), "not on this machine");
     assert_contains(home.run(&["model", "rm", ".."]).failed(), "not a model's name");
@@ -222,4 +222,34 @@ fn a_search_shows_what_the_hub_finds_as_plain_text() {
     let shown = user_of(&hub).run(&["model", "search", "c++", "&", "茶"]).ok();
     assert_contains(shown, "a/b-GGUF  12");
     assert_contains(&hub.requests()[0].path, "search=c%2B%2B+%26+%E8%8C%B6&filter=gguf");
+}
+
+#[test]
+fn a_vision_projector_comes_with_its_model() {
+    let hub =
+        hub(files(&["m-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"]));
+    let home = user_of(&hub);
+    pull(&home, REPOSITORY).ok();
+    let models = home.run(&["model", "list", "--json"]).json();
+    let projector = std::fs::read(models[0]["projector"].as_str().unwrap()).unwrap();
+    assert!(projector == weights("mmproj-F16.gguf"));
+}
+
+#[test]
+fn a_pull_that_fails_leaves_nothing_or_what_the_list_shows() {
+    let refusing = hub_with(files(&["m.gguf"]), |request| {
+        is_download(request).then(|| Reply::json(403, json!({})))
+    });
+    let home = user_of(&refusing);
+    pull(&home, REPOSITORY).failed();
+    assert_eq!(std::fs::read_dir(home.path("models")).unwrap().count(), 0);
+
+    home.write("models/test+model@q8_0/m.gguf.0123.part", [0; 2000]);
+    let listing = home.run(&["model", "list"]).ok();
+    assert!(
+        ["test/model:q8_0", "2.00 kB", "unfinished"].iter().all(|it| listing.contains(it)),
+        "{listing}"
+    );
+    home.run(&["model", "rm", "test/model:q8_0"]).ok();
+    assert_contains(home.run(&["model", "list"]).ok(), "No local models");
 }

@@ -111,7 +111,8 @@ fn retrained(call: &str) -> Vec<u8> {
         "{{tools|tojson}}{%for m in messages%}<|im_start|>{{m.role}}\n{{m.content}}\
          {%for c in m.tool_calls%}{%set f=c.function%}",
         call,
-        "{%endfor%}<|im_end|>\n{%endfor%}<|im_start|>assistant\n{#</think>#}",
+        "{%endfor%}<|im_end|>\n{%endfor%}<|im_start|>assistant\n",
+        if call.contains("<|channel|>") { "" } else { "{#</think>#}" },
     ];
     with_template(&template.concat())
 }
@@ -143,6 +144,7 @@ fn each_family_s_call_syntax_is_enforced_after_reasoning_within_its_budget() {
         ("gemma", "<|tool_call>call:{{f.name}}{a:1}response:{{f.name}}"),
         ("llama", r#"{"name":"{{f.name}}","parameters":{{f.arguments|tojson}} }"#),
         ("mistral", "[TOOL_CALLS][{{f|tojson}}]"),
+        ("harmony", "to=functions.{{f.name}}{#<|channel|>analysis<|message|>#}"),
         ("ministral", "[TOOL_CALLS]{{f.name}}[ARGS]{{f.arguments|tojson}}"),
     ];
     let providers = families.map(|(name, _)| provider(name, format!("{name}.gguf")));
@@ -189,4 +191,35 @@ fn a_long_chain_of_references_is_followed_up_to_a_limit_and_overflows_no_stack()
     };
     assert_contains(gateway.post(CHAT, request(5000)).error(400), "the limit is 10000");
     assert_contains(complete(&gateway, request(4990)).to_string(), r#"\"end\""#);
+}
+
+#[test]
+fn a_number_has_at_most_twenty_digits_and_a_string_of_digits_has_its_length() {
+    let gateway = gateway("");
+    let ask = |value: Value, seed: u32| {
+        let schema = json!({ "type": "object", "properties": { "n": value }, "required": ["n"], "additionalProperties": false });
+        let more = json!({ "response_format": models::fitting(schema), "max_tokens": 80, "temperature": 0.7, "seed": seed });
+        let answer = models::complete(&gateway, asking("Write 1 and then a hundred zeros.", more));
+        assert_eq!(answer["choices"][0]["finish_reason"], "stop", "{answer}");
+        models::text(&answer).chars().filter(char::is_ascii_digit).count()
+    };
+    let lengths: Vec<_> = (0..6).map(|seed| ask(json!({ "type": "integer" }), seed)).collect();
+    assert_eq!(lengths.iter().max(), Some(&20), "{lengths:?}");
+    assert_eq!(ask(json!({ "type": "string", "pattern": "^[0-9]{30}$" }), 0), 30);
+}
+
+#[test]
+fn a_pattern_that_no_grammar_can_follow_is_ignored_and_the_rest_of_its_schema_holds() {
+    let properties = json!({
+        "file": { "type": "string", "pattern": r"^(?!\.)[a-z.]+$", "maxLength": 8 },
+        "pattern": { "type": "string", "pattern": "^x[0-9]$" },
+    });
+    let schema =
+        json!({ "type": "object", "properties": properties, "required": ["file", "pattern"] });
+    let tools = json!([{ "name": "find", "input_schema": schema }]);
+    let more = json!({ "tools": tools, "tool_choice": { "type": "any" }, "max_tokens": 90 });
+    let message = gateway("").post(MESSAGES, asking("Find notes.", more)).json();
+    let input = &message["content"][0]["input"];
+    assert!(input["file"].as_str().is_some_and(|file| file.len() <= 8), "{message}");
+    assert!(input["pattern"].as_str().is_some_and(|it| it.starts_with('x') && it.len() == 2));
 }

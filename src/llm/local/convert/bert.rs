@@ -1,4 +1,4 @@
-//! A BERT embedding model's settings, WordPiece vocabulary and tensors, as GGUF names them.
+//! A BERT model's settings, WordPiece vocabulary and tensors, as GGUF names them.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::gguf::Header;
+use super::tensor::{Tensor, floats};
 
+pub const TOKENS: &str = "token_embd.weight";
+const CLASSIFIER: &str = "BertForSequenceClassification";
 const EMBEDDING_NAMES: [(&str, &str); 4] = [
     ("word_embeddings", "token_embd"),
     ("position_embeddings", "position_embd"),
@@ -44,14 +47,20 @@ pub struct Settings {
     layer_norm_eps: f32,
     type_vocab_size: u32,
     vocab_size: u32,
+    #[serde(default)]
+    architectures: Vec<String>,
 }
 
 impl Settings {
     pub fn parse(config: Value) -> Result<Self> {
         let is = |key: &str, usual: &str| config[key].as_str().is_none_or(|it| it == usual);
+        let scores = |it: &str| {
+            it == CLASSIFIER
+                && config["id2label"].as_object().is_some_and(|labels| labels.len() == 1)
+        };
         ensure!(
-            config["architectures"][0].as_str().is_none_or(|it| it == "BertModel"),
-            "it is a {}, and only BERT models that give embeddings can be converted",
+            config["architectures"][0].as_str().is_none_or(|it| it == "BertModel" || scores(it)),
+            "it is a {}, and only BERT models that embed or rerank can be converted",
             config["architectures"][0]
         );
         ensure!(
@@ -63,11 +72,16 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn ranks(&self) -> bool {
+        self.architectures.first().is_some_and(|it| it == CLASSIFIER)
+    }
+
     /// `pooling` is the Sentence Transformers file of that name, or null.
     pub fn write(&self, header: &mut Header, tokenizer: &Value, pooling: &Value) -> Result<()> {
         header.set("general.architecture", "bert");
         let pooling =
             match ["cls_token", "mean_tokens"].map(|it| &pooling[format!("pooling_mode_{it}")]) {
+                _ if self.ranks() => sys::LLAMA_POOLING_TYPE_RANK,
                 [Value::Bool(true), Value::Bool(false)] => sys::LLAMA_POOLING_TYPE_CLS,
                 [Value::Bool(false), Value::Bool(true)] | [Value::Null, Value::Null] => {
                     sys::LLAMA_POOLING_TYPE_MEAN
@@ -107,6 +121,10 @@ impl Settings {
                     None => (format!("\u{2581}{piece}"), sys::LLAMA_TOKEN_TYPE_NORMAL),
                 };
         }
+        if self.ranks() {
+            tokens.extend((self.vocab_size..2 * self.vocab_size).map(filler));
+            header.set("bert.second_segment_offset", self.vocab_size);
+        }
         for (piece, key) in SPECIAL_TOKENS {
             let id = ids.get(piece).with_context(|| format!("its tokenizer lacks {piece}"))?;
             header.set(&format!("tokenizer.ggml.{key}_token_id"), *id);
@@ -123,24 +141,48 @@ impl Settings {
         header.set("tokenizer.ggml.tokens", Vec::from_iter(tokens.iter().map(|it| it.0.as_str())));
         Ok(())
     }
+
+    /// `None` for a tensor that is not used.
+    pub fn rename(&self, name: &str) -> Result<Option<String>> {
+        let name = name.strip_prefix("bert.").unwrap_or(name);
+        match name.rsplit_once('.') {
+            Some(("pooler.dense", kind)) => return Ok(self.ranks().then(|| format!("cls.{kind}"))),
+            Some(("classifier", kind)) => return Ok(Some(format!("cls.output.{kind}"))),
+            Some(("embeddings", "position_ids")) => return Ok(None),
+            _ => {}
+        }
+        let find = |names: &[(&str, &'static str)], part: &str| {
+            names.iter().find(|(original, _)| *original == part).map(|(_, renamed)| *renamed)
+        };
+        let renamed = || {
+            let (stem, kind) = name.rsplit_once('.')?;
+            if let Some(part) = stem.strip_prefix("embeddings.") {
+                return Some(format!("{}.{kind}", find(&EMBEDDING_NAMES, part)?));
+            }
+            let (layer, part) = stem.strip_prefix("encoder.layer.")?.split_once('.')?;
+            Some(format!("blk.{layer}.{}.{kind}", find(&LAYER_NAMES, part)?))
+        };
+        renamed().map(Some).with_context(|| format!("it has a tensor that BERT does not: {name}"))
+    }
 }
 
-/// `None` for a tensor that embeddings do not use.
-pub fn rename(name: &str) -> Result<Option<String>> {
-    let name = name.strip_prefix("bert.").unwrap_or(name);
-    if name.starts_with("pooler.") || name == "embeddings.position_ids" {
-        return Ok(None);
-    }
-    let find = |names: &[(&str, &'static str)], part: &str| {
-        names.iter().find(|(original, _)| *original == part).map(|(_, renamed)| *renamed)
+/// A reranker marks the document's tokens as the second segment, and llama.cpp takes every token for
+/// the first. So the table of tokens, which this takes out of `tensors`, gets a second half with the
+/// difference added in. Returns its shape and its bytes.
+pub fn tokens_of_both_segments(tensors: &mut Vec<Tensor>) -> Result<(Vec<usize>, Vec<u8>)> {
+    let place = |name: &str| {
+        tensors.iter().position(|it| it.name == name).with_context(|| format!("it lacks {name}"))
     };
-    let renamed = || {
-        let (stem, kind) = name.rsplit_once('.')?;
-        if let Some(part) = stem.strip_prefix("embeddings.") {
-            return Some(format!("{}.{kind}", find(&EMBEDDING_NAMES, part)?));
-        }
-        let (layer, part) = stem.strip_prefix("encoder.layer.")?.split_once('.')?;
-        Some(format!("blk.{layer}.{}.{kind}", find(&LAYER_NAMES, part)?))
+    let (segments, at) = (floats(&tensors[place("token_types.weight")?].view), place(TOKENS)?);
+    let table = tensors.swap_remove(at).view;
+    let (&[rows, width], (first, second)) = (table.shape(), segments.split_at(segments.len() / 2))
+    else {
+        bail!("its table of tokens has the shape {:?}", table.shape());
     };
-    renamed().map(Some).with_context(|| format!("it has a tensor that BERT does not: {name}"))
+    ensure!(first.len() == width, "it does not have two segments");
+    let table = floats(&table);
+    let differences = first.iter().zip(second).map(|(first, second)| second - first).cycle();
+    let shifted = table.iter().zip(differences).map(|(weight, difference)| weight + difference);
+    let both = table.iter().copied().chain(shifted);
+    Ok((vec![2 * rows, width], both.flat_map(f32::to_le_bytes).collect()))
 }

@@ -1,12 +1,24 @@
-//! A model's `config.json`, and its counterpart in a GGUF header.
+//! A Llama model's `config.json` and tensors, as GGUF names them.
 
 use std::f32::consts::TAU;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::gguf::Header;
+
+const LAYER_NAMES: [(&str, &str); 9] = [
+    ("input_layernorm", "attn_norm"),
+    ("self_attn.q_proj", "attn_q"),
+    ("self_attn.k_proj", "attn_k"),
+    ("self_attn.v_proj", "attn_v"),
+    ("self_attn.o_proj", "attn_output"),
+    ("post_attention_layernorm", "ffn_norm"),
+    ("mlp.gate_proj", "ffn_gate"),
+    ("mlp.up_proj", "ffn_up"),
+    ("mlp.down_proj", "ffn_down"),
+];
 
 #[derive(Deserialize)]
 pub struct Settings {
@@ -52,7 +64,7 @@ impl Settings {
         match config["model_type"].as_str().unwrap_or("unknown") {
             "llama" | "mistral" => {}
             other => bail!(
-                "only Llama-family and BERT safetensors can be converted, and this is a {other} model; {ADVICE}"
+                "only Llama-family, SmolVLM and BERT safetensors can be converted, and this is a {other} model; {ADVICE}"
             ),
         }
         ensure!(
@@ -128,5 +140,20 @@ impl Settings {
             1.0 / (kept + (1.0 - kept) / rope.factor.unwrap_or(8.0))
         };
         Some((0..self.head_size()).step_by(2).map(divisor).collect())
+    }
+}
+
+pub fn rename(name: &str) -> Result<String> {
+    let in_layer = || {
+        let (layer, part) =
+            name.strip_prefix("model.layers.")?.strip_suffix(".weight")?.split_once('.')?;
+        let (_, part) = LAYER_NAMES.iter().find(|(original, _)| *original == part)?;
+        Some(format!("blk.{layer}.{part}.weight"))
+    };
+    match name {
+        "model.embed_tokens.weight" => Ok("token_embd.weight".into()),
+        "model.norm.weight" => Ok("output_norm.weight".into()),
+        "lm_head.weight" => Ok("output.weight".into()),
+        _ => in_layer().with_context(|| format!("it has a tensor that Llama does not: {name}")),
     }
 }

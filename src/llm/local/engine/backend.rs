@@ -4,9 +4,15 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use llama_cpp_2::llama_backend::LlamaBackend;
+use llama_cpp_2::{LlamaBackendDevice, LlamaBackendDeviceType, list_llama_ggml_backend_devices};
 use llama_cpp_sys_2 as sys;
+
+use super::{ContextPlan, Memory, cpu};
+
+/// Video memory that is left to the driver and the desktop.
+const VIDEO_MARGIN: u64 = 768 << 20;
 
 thread_local! {
     /// llama.cpp's calls fail without a reason, which it gives only in its log.
@@ -14,36 +20,57 @@ thread_local! {
 }
 
 pub fn backend() -> Result<&'static LlamaBackend> {
-    static BACKEND: OnceLock<Result<LlamaBackend, String>> = OnceLock::new();
-    check_cpu()?;
-    let backend = BACKEND.get_or_init(|| {
-        // SAFETY: `log` lives for ever and takes no user data.
-        unsafe { sys::llama_log_set(Some(log), std::ptr::null_mut()) };
-        LlamaBackend::init().map_err(|error| error.to_string())
-    });
-    backend.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
+    started().map(|(backend, _)| backend)
 }
 
-/// The kernels are compiled for these instructions, with no fallback.
-pub fn check_cpu() -> Result<()> {
-    #[cfg(target_arch = "x86_64")]
-    let features = [
-        ("AVX2", is_x86_feature_detected!("avx2")),
-        ("BMI2", is_x86_feature_detected!("bmi2")),
-        ("F16C", is_x86_feature_detected!("f16c")),
-        ("FMA", is_x86_feature_detected!("fma")),
-    ];
-    #[cfg(not(target_arch = "x86_64"))]
-    let features: [(&str, bool); 0] = [];
+/// With the name of the CPU's kernels.
+fn started() -> Result<&'static (LlamaBackend, &'static str)> {
+    static STARTED: OnceLock<Result<(LlamaBackend, &str), String>> = OnceLock::new();
+    cpu::check_cpu()?;
+    let started = STARTED.get_or_init(|| {
+        // SAFETY: `log` lives for ever and takes no user data.
+        unsafe {
+            sys::llama_log_set(Some(log), std::ptr::null_mut());
+            sys::mtmd_helper_log_set(Some(log), std::ptr::null_mut());
+        }
+        let kernels = cpu::install_kernels();
+        LlamaBackend::init().map(|backend| (backend, kernels)).map_err(|error| error.to_string())
+    });
+    started.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
+}
 
-    let missing: Vec<&str> =
-        features.iter().filter(|(_, has)| !has).map(|(name, _)| *name).collect();
-    ensure!(
-        missing.is_empty(),
-        "local models need a CPU with {}; use another provider on this machine",
-        missing.join(" and ")
-    );
-    Ok(())
+/// The ones that llama.cpp uses: the cards, or else what is built into the processor.
+fn gpus() -> Vec<LlamaBackendDevice> {
+    let mut devices = backend().map(|_| list_llama_ggml_backend_devices()).unwrap_or_default();
+    let kind = match devices.iter().any(|it| it.device_type == LlamaBackendDeviceType::Gpu) {
+        true => LlamaBackendDeviceType::Gpu,
+        false => LlamaBackendDeviceType::IntegratedGpu,
+    };
+    devices.retain(|device| device.device_type == kind);
+    devices
+}
+
+/// The video memory that is free now, and none of the host's. It may have to start a driver.
+pub fn video_memory() -> Memory {
+    let gpus = gpus();
+    let is_built_in = |it: &LlamaBackendDevice| it.device_type != LlamaBackendDeviceType::Gpu;
+    Memory {
+        host: 0,
+        video: gpus.iter().map(|gpu| (gpu.memory_free as u64).saturating_sub(VIDEO_MARGIN)).sum(),
+        is_shared: cfg!(target_os = "macos") || gpus.iter().any(is_built_in),
+    }
+}
+
+/// Such as `CPU (avx2, 4 threads)`.
+pub fn device(plan: &ContextPlan, threads: u32) -> String {
+    let ContextPlan { gpu_layers, layers, .. } = *plan;
+    if gpu_layers == 0 {
+        let kernels = started().map_or("", |(_, kernels)| kernels);
+        return format!("CPU ({kernels}, {threads} thread{})", if threads == 1 { "" } else { "s" });
+    }
+    let names: Vec<_> =
+        gpus().iter().map(|it| format!("{} {}", it.backend, it.description)).collect();
+    format!("{} ({gpu_layers} of {layers} layers)", names.join(" and "))
 }
 
 /// `error`, or the better reason that llama.cpp has logged on this thread.

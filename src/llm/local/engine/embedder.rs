@@ -1,4 +1,4 @@
-//! Runs an embedding model: one pooled, unit-length vector for each input.
+//! Runs an embedding or reranking model: one pooled output for each input.
 
 use std::num::NonZeroU32;
 
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::{backend, explain};
 use super::model::Model;
-use super::{ContextPlan, Hold};
+use super::request::Hold;
 
 pub struct EmbeddingJob {
     /// None is empty or longer than the window.
@@ -21,10 +21,9 @@ pub struct EmbeddingJob {
     pub _hold: Hold,
 }
 
-pub fn context<'m>(model: &'m Model, plan: &ContextPlan) -> Result<LlamaContext<'m>> {
+pub fn context(model: &Model) -> Result<LlamaContext<'_>> {
     let pooling = model.setting("pooling_type");
-    ensure!(pooling.as_deref() != Some("4"), "it is a reranking model");
-    let threads = plan.thread_count();
+    let (plan, threads) = (&model.plan, model.threads as i32);
     let params = LlamaContextParams::default()
         .with_embeddings(true)
         .with_pooling_type(match pooling.as_deref() {
@@ -60,7 +59,5 @@ pub fn embed(context: &mut LlamaContext, input: &[LlamaToken]) -> Result<Vec<f32
     batch.add_sequence(input, 0, true)?;
     context.kv_cache_seq_rm(0, None, None)?;
     context.decode(&mut batch).map_err(explain)?;
-    let vector = context.embeddings_seq_ith(0)?;
-    let length = vector.iter().map(|x| x * x).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-    Ok(vector.iter().map(|x| x / length).collect())
+    Ok(context.embeddings_seq_ith(0)?.to_vec())
 }

@@ -1,10 +1,12 @@
 //! A model's weights and vocabulary, shared by its engine and by the threads that prepare requests.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use llama_cpp_2::context::LlamaContext;
+use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams};
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::token::LlamaToken;
@@ -13,12 +15,18 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 
-use super::ContextPlan;
 use super::backend::{backend, explain};
+use super::vision::{MAX_PICTURE_TOKENS, Vision};
+use super::{ContextPlan, ModelFile, cpu};
+use crate::config::local::KvCache;
 use crate::llm::local::prompt::{Guard, Template};
 
 pub struct Model {
+    /// It refers to `llama`, so it is dropped first.
+    pub vision: Option<Vision>,
     pub llama: LlamaModel,
+    pub plan: ContextPlan,
+    pub threads: u32,
     pub template: Template,
     pub guard: Guard,
     /// Control tokens that the answer's parser needs to see as text.
@@ -27,12 +35,15 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(path: &Path, plan: &ContextPlan) -> Result<Self> {
-        let backend = backend()?;
+    pub fn load(file: &ModelFile, plan: ContextPlan) -> Result<Self> {
+        let (backend, path) = (backend()?, &file.weights.path);
+        let threads = plan.threads.unwrap_or_else(cpu::free_cores);
         // The binding panics on a missing file in a debug build.
         std::fs::metadata(path)?;
-        let params = LlamaModelParams::default().with_n_gpu_layers(plan.gpu_layers.unwrap_or(999));
+        let params = LlamaModelParams::default().with_n_gpu_layers(plan.gpu_layers);
         let llama = LlamaModel::load_from_file(backend, path, &params).map_err(explain)?;
+        let load = |path| Vision::load(path, &llama, threads, plan.gpu_layers > 0);
+        let vision = file.projector.as_ref().map(|it| load(&it.path)).transpose()?;
         let vocab = llama.vocab();
         let spelling = |token: LlamaToken| match token.0 {
             ..0 => String::new(),
@@ -42,7 +53,8 @@ impl Model {
         let for_tools = llama.meta_val_str("tokenizer.chat_template.tool_use").ok();
         let (bos, eos) = (spelling(vocab.bos()), spelling(vocab.eos()));
         let template =
-            Template::new(source.as_deref(), for_tools.as_deref(), &bos, &eos, llama.n_params())?;
+            Template::new(source.as_deref(), for_tools.as_deref(), &bos, &eos, llama.n_params())?
+                .with_vision(vision.is_some());
 
         let (mut guarded, mut markers) = (Vec::new(), HashSet::new());
         for token in vocab.tokens() {
@@ -65,7 +77,38 @@ impl Model {
         }
         let tokenizer = tokenizer_name(&llama);
         let guard = Guard::new(guarded, matches!(&*tokenizer, "gpt2" | "hybriddna" | "whitespace"));
-        Ok(Self { llama, template, guard, markers, grammars: OnceLock::new() })
+        Ok(Self {
+            vision,
+            llama,
+            plan,
+            threads,
+            template,
+            guard,
+            markers,
+            grammars: OnceLock::new(),
+        })
+    }
+
+    /// For writing text, with a KV cache of `cells` tokens.
+    pub fn context(&self, cells: usize) -> Result<LlamaContext<'_>> {
+        let reads_at_once = self.vision.as_ref().is_some_and(|vision| vision.reads_at_once);
+        let step = if reads_at_once { MAX_PICTURE_TOKENS } else { self.plan.step() as u32 };
+        let numbers = match self.plan.kv_cache {
+            KvCache::F16 => KvCacheType::F16,
+            KvCache::Q8_0 => KvCacheType::Q8_0,
+            KvCache::Q4_0 => KvCacheType::Q4_0,
+        };
+        let params = LlamaContextParams::default()
+            .with_n_ctx(NonZeroU32::new(step.max(cells as u32)))
+            .with_n_batch(step)
+            .with_n_ubatch(step)
+            .with_n_seq_max(self.plan.slots)
+            .with_kv_unified(true)
+            .with_type_k(numbers)
+            .with_type_v(numbers)
+            .with_n_threads(self.threads as i32)
+            .with_n_threads_batch(self.threads as i32);
+        self.llama.new_context(backend()?, params).map_err(explain)
     }
 
     /// A setting of the model's architecture, such as `pooling_type`.
@@ -77,6 +120,10 @@ impl Model {
     pub fn embeds(&self) -> bool {
         self.setting("pooling_type").is_some_and(|pooling| pooling != "0")
             || self.setting("attention.causal").is_some_and(|causal| causal == "false")
+    }
+
+    pub fn ranks(&self) -> bool {
+        self.setting("pooling_type").is_some_and(|pooling| pooling == "4")
     }
 
     /// Tokenizes text whose untrusted parts have passed the guard.
@@ -93,6 +140,18 @@ impl Model {
             tokens.insert(0, vocab.bos());
         }
         tokens
+    }
+
+    /// Asks for the text between two others, if the model was trained to write that.
+    pub fn tokenize_gap(&self, before: &str, after: &str) -> Option<Vec<LlamaToken>> {
+        let vocab = self.llama.vocab();
+        let marks = [vocab.fim_pre(), vocab.fim_suf(), vocab.fim_mid()];
+        let mut tokens = self.tokenize_prompt("");
+        for (mark, text) in marks.into_iter().zip([before, after, ""]) {
+            tokens.push(Some(mark).filter(|mark| mark.0 >= 0)?);
+            tokens.extend(self.tokenize(&self.guard.text(text)));
+        }
+        Some(tokens)
     }
 
     /// Tokenizes an embedding's input, between the tokens that the model expects around it.

@@ -1,7 +1,9 @@
-//! Sizes a model's context to the memory at hand.
+//! Sizes a model's context, and its share on the GPU, to the memory at hand.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+
+use crate::config::local::KvCache;
 
 const MB: u64 = 1 << 20;
 /// The window that an agent needs for useful work, taken whenever it fits at all.
@@ -11,11 +13,18 @@ const MAX_DEFAULT_WINDOW: u32 = 32_768;
 const MIN_WINDOW: u32 = 512;
 /// An embedding model reads its input in one step, whose memory grows with the square.
 const MAX_EMBEDDING_WINDOW: u32 = 2048;
+/// The most prompt tokens in one step. A step cannot be cancelled and holds up running answers, so
+/// it is as small as it can be without losing speed.
+const CPU_STEP: usize = 256;
+const GPU_STEP: usize = 512;
 
 /// What a trial of a model file has measured.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub weight_bytes: u64,
+    /// With the output layer.
+    pub layers: u32,
+    /// In a cache of 16-bit numbers.
     pub bytes_per_token: u64,
     /// The state that a recurrent model keeps for each sequence, whatever its length.
     pub bytes_per_sequence: u64,
@@ -24,41 +33,71 @@ pub struct Profile {
 }
 
 /// What the configuration asks of a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub n_ctx: Option<u32>,
     pub n_threads: Option<u32>,
     pub n_gpu_layers: Option<u32>,
     pub parallel: u32,
+    pub kv_cache: KvCache,
+    pub disk_cache: u64,
+    pub drafts: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Bytes of each kind of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub host: u64,
+    pub video: u64,
+    /// Whether the video memory is part of the host's, as on a Mac.
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ContextPlan {
     /// The most tokens of one request, prompt and answer together.
     pub window: u32,
-    /// The tokens that the KV cache holds for all requests, running and finished.
+    /// The most tokens that the KV cache holds for all requests, running and finished.
     pub cells: u32,
     pub parallel: u32,
     /// The sequences that the KV cache tells apart.
     pub slots: u32,
     /// `None` is as many as there are free cores when the model loads.
     pub threads: Option<u32>,
-    pub gpu_layers: Option<u32>,
+    pub layers: u32,
+    pub gpu_layers: u32,
+    pub kv_cache: KvCache,
+    pub drafts: bool,
     /// An estimate of all the memory that this takes.
     pub bytes: u64,
+    pub takes: Memory,
 }
 
 impl ContextPlan {
-    pub fn new(profile: &Profile, options: Options, budget: u64) -> Result<Self> {
+    pub fn new(profile: &Profile, options: Options, budget: Memory) -> Result<Self> {
+        let Options { parallel, kv_cache, drafts, .. } = options;
         let recurrent = profile.bytes_per_sequence > MB;
-        let slots = if recurrent { options.parallel } else { options.parallel + 8 };
+        let slots = if recurrent { parallel } else { parallel + 8 };
         let scratch = 64 * MB + profile.weight_bytes / 10;
         let fixed = profile.weight_bytes + scratch + profile.bytes_per_sequence * u64::from(slots);
-        let spare = budget.saturating_sub(fixed) / profile.bytes_per_token.max(1);
-        let affordable = u32::try_from(spare).unwrap_or(u32::MAX) / 256 * 256;
+        // 32 numbers take this many bytes.
+        let block = match kv_cache {
+            KvCache::F16 => 64,
+            KvCache::Q8_0 => 34,
+            KvCache::Q4_0 => 18,
+        };
+        let per_token = profile.bytes_per_token * block / 64;
+        let tokens_in = |bytes: u64| {
+            let tokens = bytes.saturating_sub(fixed) / per_token.max(1);
+            u32::try_from(tokens).unwrap_or(u32::MAX) / 256 * 256
+        };
 
-        // Half of what is spare stays free for other models.
-        let comfortable = affordable / 512 * 256;
+        let video = if options.n_gpu_layers == Some(0) { 0 } else { budget.video };
+        let affordable =
+            tokens_in(budget.host.saturating_add(if budget.is_shared { 0 } else { video }));
+        // Half of what is spare stays free for other models. No layer leaves the GPU for comfort.
+        let comfortable = if video > 0 { tokens_in(video).min(affordable) } else { affordable };
+        let comfortable = comfortable / 512 * 256;
         let window = match options.n_ctx {
             Some(asked) => asked,
             None if profile.embeds => MAX_EMBEDDING_WINDOW,
@@ -69,53 +108,62 @@ impl ContextPlan {
         let window = window.min(profile.trained_context);
         // Room beyond one window keeps a long conversation cached while another one runs.
         let cells = comfortable.clamp(window, window.saturating_add(window.min(USEFUL_WINDOW)));
-        let bytes = fixed + profile.bytes_per_token * u64::from(cells);
+        let bytes = fixed + per_token * u64::from(cells);
+
+        let layers = profile.layers.max(1);
+        let per_layer = bytes.div_ceil(layers.into());
+        let fitting = u32::try_from(video / per_layer).unwrap_or(u32::MAX);
+        let gpu_layers = options.n_gpu_layers.filter(|_| video > 0).unwrap_or(fitting).min(layers);
+        let on_gpu = bytes.min(per_layer * u64::from(gpu_layers));
+        let host = if budget.is_shared { bytes } else { bytes - on_gpu };
         ensure!(
-            bytes <= budget,
+            host <= budget.host,
             "with a context of {window} tokens it needs {} MB of memory, and local models may use \
              {} MB; choose a smaller model or n_ctx, or raise memory_mb under [local]",
-            bytes / MB,
-            budget / MB
+            host / MB,
+            budget.host / MB
         );
-        let threads = options.n_threads;
-        let gpu_layers = options.n_gpu_layers;
-        Ok(Self { window, cells, parallel: options.parallel, slots, threads, gpu_layers, bytes })
+        let (takes, threads) = (Memory { host, video: on_gpu, ..budget }, options.n_threads);
+        Ok(Self {
+            window,
+            cells,
+            parallel,
+            slots,
+            threads,
+            layers,
+            gpu_layers,
+            kv_cache,
+            drafts,
+            bytes,
+            takes,
+        })
     }
 
-    /// Blocks for a moment, if it has to look at what the CPU is doing.
-    pub fn thread_count(&self) -> i32 {
-        self.threads.map_or_else(free_cores, |threads| threads as usize) as i32
+    pub fn step(&self) -> usize {
+        if self.gpu_layers > 0 { GPU_STEP } else { CPU_STEP }
     }
-}
-
-/// Threads wait for each other by spinning, so one that has to share its core stalls them all.
-/// Two on one physical core only compete for its vector units.
-fn free_cores() -> usize {
-    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    let busy = sysinfo::System::new().map_or(0.0, |mut system| {
-        system.refresh_cpu_usage();
-        std::thread::sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
-        system.refresh_cpu_usage();
-        system.global_cpu_usage() / 100.0
-    });
-    let free = (allowed as f32 * (1.0 - busy)).round() as usize;
-    sysinfo::System::physical_core_count().unwrap_or(allowed).min(free).clamp(1, 16)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn plan(n_ctx: Option<u32>, budget_mb: u64) -> Result<ContextPlan> {
+    /// For Qwen3-4B.
+    fn plan_in(options: Options, host_mb: u64, video_mb: u64) -> Result<ContextPlan> {
         let profile = Profile {
             weight_bytes: 2400 * MB,
+            layers: 37,
             bytes_per_token: 147_456,
             bytes_per_sequence: 0,
             trained_context: 40_960,
             embeds: false,
         };
-        let options = Options { n_ctx, n_threads: Some(1), n_gpu_layers: None, parallel: 4 };
-        ContextPlan::new(&profile, options, budget_mb * MB)
+        let budget = Memory { host: host_mb * MB, video: video_mb * MB, is_shared: false };
+        ContextPlan::new(&profile, Options { parallel: 4, ..options }, budget)
+    }
+
+    fn plan(n_ctx: Option<u32>, budget_mb: u64) -> Result<ContextPlan> {
+        plan_in(Options { n_ctx, ..Options::default() }, budget_mb, 0)
     }
 
     #[test]
@@ -123,6 +171,17 @@ mod tests {
         let windows = [3200, 4500, 8000, 64_000].map(|budget| plan(None, budget).unwrap().window);
         assert_eq!(windows, [3328, 8192, 18_688, 32_768]);
         assert_eq!(plan(Some(1_000_000), 64_000).unwrap().window, 40_960);
+        let quantised = Options { kv_cache: KvCache::Q8_0, ..Options::default() };
+        assert_eq!(plan_in(quantised, 8000, 0).unwrap().window, 32_768);
+    }
+
+    #[test]
+    fn on_a_gpu_the_window_shrinks_to_what_is_useful_before_any_layer_leaves() {
+        let fit = |video| plan_in(Options::default(), 64_000, video).unwrap();
+        let fits = [24_000, 7000, 4000, 2000, 50].map(fit);
+        let expected = [(32_768, 37), (15_104, 37), (8192, 37), (8192, 19), (8192, 0)];
+        assert_eq!(fits.map(|plan| (plan.window, plan.gpu_layers)), expected);
+        assert_eq!(plan_in(Options::default(), 500, 24_000).unwrap().takes.host, 0);
     }
 
     #[test]

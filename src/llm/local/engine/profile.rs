@@ -14,26 +14,39 @@ use llama_cpp_2::LlamaStateSeqFlags;
 use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::vocab::LlamaVocab;
 
-use super::backend::{check_cpu, explain};
+use super::backend::{backend, explain};
+use super::cpu::check_cpu;
 use super::model::{Model, tokenizer_name};
-use super::{ContextPlan, Profile, embedder, scheduler};
-use crate::llm::local::library::check_magic;
+use super::{ContextPlan, Profile, embedder};
+use crate::llm::local::header::check_magic;
 use crate::paths::write_atomic;
 use crate::spawn;
 
-/// One state of one file.
+/// The child's first line. What fails before it is not the file's fault.
+const STARTED: &str = "started\n";
+
+/// One state of a model's files.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub struct ModelFile {
+    pub weights: FileState,
+    pub projector: Option<FileState>,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq)]
+pub struct FileState {
     pub path: PathBuf,
     pub size: u64,
     modified: SystemTime,
 }
 
 impl ModelFile {
-    pub fn open(path: PathBuf) -> Result<Self> {
-        check_magic(&path)?;
-        let metadata = fs::metadata(&path)?;
-        Ok(Self { size: metadata.len(), modified: metadata.modified()?, path })
+    pub fn open(weights: PathBuf, projector: Option<PathBuf>) -> Result<Self> {
+        let open = |path: PathBuf| {
+            check_magic(&path)?;
+            let metadata = fs::metadata(&path)?;
+            anyhow::Ok(FileState { size: metadata.len(), modified: metadata.modified()?, path })
+        };
+        Ok(Self { weights: open(weights)?, projector: projector.map(open).transpose()? })
     }
 
     /// The file's profile: from the folder `known`, or from a trial, which is then noted there.
@@ -60,42 +73,53 @@ impl ModelFile {
     async fn try_in_child(&self) -> Result<Vec<u8>> {
         let output = tokio::process::Command::new(spawn::own_build()?)
             .args(["model", "probe", "--"])
-            .arg(&self.path)
+            .arg(&self.weights.path)
+            .args(self.projector.as_ref().map(|projector| &projector.path))
             .env("GGML_NO_BACKTRACE", "1")
             .stdin(spawn::no_input())
             .kill_on_drop(true)
             .output()
             .await
             .context("cannot start a process to test it")?;
-        if !output.status.success() {
-            let log = String::from_utf8_lossy(&output.stderr);
-            let reason = log.lines().last().unwrap_or("llama.cpp crashed while reading it");
-            // An assertion comes with the path of a source file, which helps nobody.
-            let reason = reason.find("GGML_ASSERT").map_or(reason, |at| reason.split_at(at).1);
-            bail!(
-                "{} is damaged, or of a kind that this version cannot run ({})",
-                self.path.display(),
-                reason.trim_start_matches("error: ")
-            );
+        let log = String::from_utf8_lossy(&output.stderr);
+        let reason = log.lines().last().unwrap_or("llama.cpp crashed");
+        // An assertion comes with the path of a source file, which helps nobody.
+        let reason = reason.find("GGML_ASSERT").map_or(reason, |at| reason.split_at(at).1);
+        let reason = reason.trim_start_matches("error: ");
+        #[cfg(unix)]
+        match std::os::unix::process::ExitStatusExt::signal(&output.status) {
+            Some(libc::SIGKILL) => {
+                bail!("its test load was killed, most likely for want of memory")
+            }
+            Some(libc::SIGILL) => bail!("this processor lacks an instruction that llama.cpp used"),
+            _ => {}
         }
-        Ok(output.stdout)
+        match output.stdout.strip_prefix(STARTED.as_bytes()) {
+            None => bail!("llama.cpp or the GPU's driver does not start ({reason})"),
+            Some(report) if output.status.success() => Ok(report.to_vec()),
+            Some(_) => bail!(
+                "{} is damaged, or of a kind that this version cannot run ({reason})",
+                self.weights.path.display()
+            ),
+        }
     }
 }
 
-/// Loads and runs the model in this process, which a bad file may abort.
-pub fn probe(path: &Path) -> Result<Profile> {
-    let plan = ContextPlan {
-        window: 256,
-        cells: 256,
-        parallel: 1,
-        slots: 1,
-        threads: Some(1),
-        gpu_layers: Some(0),
-        bytes: 0,
-    };
-    let model = Model::load(path, &plan)?;
+/// The child's part: prints the model's profile, unless a bad file aborts the process.
+pub fn probe(weights: PathBuf, projector: Option<PathBuf>) -> Result<()> {
+    backend()?;
+    print!("{STARTED}");
+    let profile = measure(&ModelFile::open(weights, projector)?)?;
+    println!("{}", serde_json::to_string(&profile)?);
+    Ok(())
+}
+
+fn measure(file: &ModelFile) -> Result<Profile> {
+    let plan = ContextPlan { window: 256, slots: 1, threads: Some(1), ..ContextPlan::default() };
+    let model = Model::load(file, plan)?;
     let mut profile = Profile {
-        weight_bytes: model.llama.size(),
+        weight_bytes: model.llama.size() + file.projector.as_ref().map_or(0, |it| it.size),
+        layers: model.llama.n_layer() + 1,
         bytes_per_token: 0,
         bytes_per_sequence: 0,
         trained_context: model.llama.n_ctx_train(),
@@ -108,10 +132,10 @@ pub fn probe(path: &Path) -> Result<Profile> {
     let tokens = model.tokenize_input("Hello,\n世界");
     let token = *tokens.first().context("its tokenizer gives no tokens")?;
     if profile.embeds {
-        check_numbers(&embedder::embed(&mut embedder::context(&model, &plan)?, &[token])?)?;
+        check_numbers(&embedder::embed(&mut embedder::context(&model)?, &[token])?)?;
         return Ok(profile);
     }
-    let mut context = scheduler::context(&model, &plan)?;
+    let mut context = model.context(256)?;
     let mut state_after = |position| {
         let mut batch = LlamaBatch::new(1, 1);
         batch.add(token, position, &[0], true)?;

@@ -3,34 +3,39 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow};
-use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::sampling::LlamaSampler;
 use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::token::data::LlamaTokenData;
 use llama_cpp_2::token::data_array::LlamaTokenDataArray;
-use llama_cpp_2::token::logit_bias::LlamaLogitBias;
 use llguidance::Matcher;
 
+use super::draw::{Limits, draw};
 use super::model::{Model, summary};
-use crate::chat::{Fault, Sampling};
+use crate::chat::{Fault, Request};
 
-/// How many of the answer's last tokens the frequency and presence penalties count.
+/// How many of the answer's last tokens a penalty can count.
 const PENALTY_WINDOW: i32 = 1024;
+const REPEAT_WINDOW: i32 = 64;
+/// JSON sets no limit, and a small model that may write another digit does. Any `u64` fits.
+const MAX_DIGITS: usize = 20;
+const MAX_EXPONENT_DIGITS: usize = 3;
 
 pub struct Sampler {
-    chain: LlamaSampler,
-    /// How many of the likeliest tokens the chain can choose from, if that is limited.
-    top: Option<usize>,
+    limits: Limits,
+    random: fastrand::Rng,
+    penalties: LlamaSampler,
     /// The answer's tokens. They are the only ones that a penalty can move.
-    used: BTreeSet<usize>,
+    used: BTreeSet<LlamaToken>,
     grammar: Option<Matcher>,
     bound: bool,
+    /// What the bound answer ends in, as far as it could be part of a number.
+    number: Vec<u8>,
 }
 
 impl Sampler {
     pub fn new(
         model: &Model,
-        asked: &Sampling,
+        request: &Request,
         greedy_by_default: bool,
         grammar: Option<Matcher>,
     ) -> Result<Self, Fault> {
@@ -39,44 +44,43 @@ impl Sampler {
             let problem = || Fault::invalid(format!("{name} must be from {low} to {high}"));
             (low..=high).contains(&value).then_some(value as f32).ok_or_else(problem)
         };
+        let (asked, local) = (&request.sampling, &request.local);
         let usual = if greedy_by_default { 0.0 } else { 0.7 };
-        let temperature = setting("temperature", asked.temperature, usual, 0.0, 5.0)?;
-        let top_p = setting("top_p", asked.top_p, 0.95, 0.0, 1.0)?;
-        let min_p = setting("min_p", asked.min_p, 0.05, 0.0, 1.0)?;
+        let limits = Limits {
+            temperature: setting("temperature", asked.temperature, usual, 0.0, 5.0)?,
+            top_p: setting("top_p", asked.top_p, 0.95, 0.0, 1.0)?,
+            min_p: setting("min_p", asked.min_p, 0.05, 0.0, 1.0)?,
+            top_k: asked.top_k.unwrap_or(40) as usize,
+        };
         let frequency = setting("frequency_penalty", asked.frequency_penalty, 0.0, -2.0, 2.0)?;
         let presence = setting("presence_penalty", asked.presence_penalty, 0.0, -2.0, 2.0)?;
-        let top_k = i32::try_from(asked.top_k.unwrap_or(40)).unwrap_or(0);
-        // llama.cpp takes the largest seed to mean a random one.
-        let seed = asked.seed.map_or(u32::MAX, |seed| seed.rem_euclid(u32::MAX.into()) as u32);
+        // Clients send 0 to mean none.
+        let repeat = local.repeat_penalty.filter(|penalty| *penalty != 0.0);
+        let repeat = setting("repeat_penalty", repeat, 1.0, 0.1, 10.0)?;
+        let repeat_window = match local.repeat_last_n.unwrap_or(REPEAT_WINDOW) {
+            tokens @ 0..PENALTY_WINDOW => tokens,
+            _ => PENALTY_WINDOW,
+        };
 
         let vocabulary = model.llama.n_vocab();
-        let mut chain =
-            vec![LlamaSampler::penalties(vocabulary, PENALTY_WINDOW, 1.0, frequency, presence)];
-        let ban = |&token| LlamaLogitBias::new(token, f32::MIN);
-        let banned: Vec<_> = model.llama.vocab().suppress_tokens().iter().map(ban).collect();
-        if !banned.is_empty() {
-            chain.push(LlamaSampler::logit_bias(vocabulary, &banned));
-        }
+        let mut penalties = vec![
+            LlamaSampler::penalties(vocabulary, repeat_window, repeat, 0.0, 0.0),
+            LlamaSampler::penalties(vocabulary, PENALTY_WINDOW, 1.0, frequency, presence),
+        ];
         if greedy_by_default && asked.temperature.is_none() {
             // Always taking the likeliest token leads in circles, unless long repeats are penalised.
-            chain.push(LlamaSampler::dry(&model.llama, 0.8, 1.75, 5, PENALTY_WINDOW, [""; 0]));
+            penalties.push(LlamaSampler::dry(&model.llama, 0.8, 1.75, 5, PENALTY_WINDOW, [""; 0]));
         }
-        let greedy = temperature < 1e-3;
-        let top = if greedy { Some(1) } else { (top_k > 0).then_some(top_k as usize) };
-        if greedy {
-            chain.push(LlamaSampler::greedy());
-        } else {
-            chain.extend([
-                LlamaSampler::top_k(top_k),
-                LlamaSampler::top_p(top_p, 1),
-                LlamaSampler::min_p(min_p, 1),
-                LlamaSampler::temp(temperature),
-                LlamaSampler::dist(seed),
-            ]);
-        }
-        let chain = LlamaSampler::chain(chain, true);
-        let top = top.map(|top| top + banned.len());
-        Ok(Self { chain, top, used: BTreeSet::new(), grammar, bound: false })
+        let seeded = |seed: i64| fastrand::Rng::with_seed(seed.cast_unsigned());
+        Ok(Self {
+            limits,
+            random: asked.seed.filter(|seed| *seed != -1).map_or_else(fastrand::Rng::new, seeded),
+            penalties: LlamaSampler::chain(penalties, true),
+            used: BTreeSet::new(),
+            grammar,
+            bound: false,
+            number: Vec::new(),
+        })
     }
 
     pub fn is_bound(&self) -> bool {
@@ -96,81 +100,76 @@ impl Sampler {
         grammar.consume_tokens(&tokens).map_err(|error| anyhow!(summary(&error)))
     }
 
-    /// Picks from the logits in row `row` of the last step.
-    pub fn pick(&mut self, context: &LlamaContext, row: i32) -> Result<LlamaToken> {
-        let logits = context.get_logits_ith(row);
-        let likely = candidates(logits, self.top, &self.used);
-        let token = match self.grammar.as_mut().filter(|_| self.bound) {
-            None => choose(&mut self.chain, logits, likely)?,
-            Some(grammar) => {
-                // A model mostly follows the grammar unaided, and checking one token costs far less
-                // than masking all of them. The trial uses a copy so that a refusal leaves no trace.
-                let mut trial = self.chain.clone();
-                let token = choose(&mut trial, logits, likely)?;
-                let failed = |error| anyhow!("the schema cannot be followed: {}", summary(&error));
-                if grammar.try_consume_tokens(&[token.0 as u32]).map_err(failed)? == 1 {
-                    self.chain = trial;
-                    token
-                } else {
-                    let mut allowed = Vec::new();
-                    grammar.compute_mask().map_err(failed)?.iter_set_entries(|id| allowed.push(id));
-                    let token = choose(&mut self.chain, logits, allowed)?;
-                    grammar.consume_token(token.0 as u32).map_err(failed)?;
-                    token
-                }
-            }
-        };
-        self.used.insert(token.0 as usize);
+    pub fn pick(&mut self, model: &Model, logits: &[f32]) -> Result<LlamaToken> {
+        let logits = self.penalised(model, logits);
+        let mut id = draw(&logits, self.limits, &mut self.random).context("no token can follow")?;
+        if self.bound {
+            id = self
+                .within_grammar(model, &logits, id)
+                .map_err(|error| anyhow!("the schema cannot be followed: {}", summary(&error)))?;
+        }
+        let token = LlamaToken(id as i32);
+        self.penalties.accept(token);
+        self.used.insert(token);
         Ok(token)
     }
-}
 
-/// The tokens that can be among the `top` likeliest after penalties. Each link of the chain goes
-/// over all that it is given, and a vocabulary has up to 260,000.
-fn candidates(logits: &[f32], top: Option<usize>, used: &BTreeSet<usize>) -> Vec<usize> {
-    let Some(top) = top else { return (0..logits.len()).collect() };
-    let (mut best, mut threshold) = (Vec::new(), f32::NEG_INFINITY);
-    for (id, &logit) in logits.iter().enumerate() {
-        if logit > threshold && !used.contains(&id) {
-            best.push((logit, id));
-            if best.len() / 2 == top {
-                threshold = best.select_nth_unstable_by(top, |a, b| b.0.total_cmp(&a.0)).1.0;
-                best.truncate(top);
+    fn penalised(&mut self, model: &Model, logits: &[f32]) -> Vec<f32> {
+        let mut logits = logits.to_vec();
+        let used = self.used.iter().map(|&it| LlamaTokenData::new(it, logits[it.0 as usize], 0.0));
+        let used = LlamaTokenDataArray::from_iter(used, false).with_sampler(&mut self.penalties);
+        let moved = used.data.iter().map(|token| (token.id(), token.logit()));
+        let vocab = model.llama.vocab();
+        let banned = vocab.suppress_tokens();
+        for (token, logit) in moved.chain(banned.iter().map(|&it| (it, f32::NEG_INFINITY))) {
+            if let Some(place) = logits.get_mut(token.0 as usize) {
+                *place = logit;
             }
         }
+        logits
     }
-    best.into_iter().map(|(_, id)| id).chain(used.iter().copied()).collect()
-}
 
-fn choose(chain: &mut LlamaSampler, logits: &[f32], ids: Vec<usize>) -> Result<LlamaToken> {
-    // The chain aborts the process if it is left with nothing to pick.
-    let candidate = |id: usize| {
-        let logit = logits.get(id).filter(|logit| logit.is_finite())?;
-        Some(LlamaTokenData::new(LlamaToken(id as i32), *logit, 0.0))
-    };
-    let candidates: Vec<_> = ids.into_iter().filter_map(candidate).collect();
-    anyhow::ensure!(!candidates.is_empty(), "no token can continue the output under its schema");
-    let candidates = LlamaTokenDataArray::new(candidates, false).with_sampler(chain);
-    let token = candidates.selected_token().context("no token could be picked")?;
-    chain.accept(token);
-    Ok(token)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_contenders_hold_the_likeliest_tokens_whichever_way_penalties_move_the_used_ones() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let logits: Vec<f32> = (0..5000).map(|_| random.f32()).collect();
-        let mut ranked: Vec<usize> = (0..logits.len()).collect();
-        ranked.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-        let used = BTreeSet::from([ranked[0], ranked[1], ranked[4999]]);
-        for top in [1, 2, 40, 4000] {
-            let found = candidates(&logits, Some(top), &used);
-            assert!(ranked[..top + 2].iter().chain(&used).all(|id| found.contains(id)));
-            assert!(found.len() <= 2 * top + used.len());
+    /// A model mostly follows the grammar unaided, and checking one token costs far less than
+    /// masking all of them. So `drawn` stands if it can.
+    fn within_grammar(&mut self, model: &Model, logits: &[f32], drawn: usize) -> Result<usize> {
+        let grammar = self.grammar.as_mut().context("there is no grammar to follow")?;
+        let piece = |id: usize| model.piece(LlamaToken(id as i32));
+        let room = digits_left(&self.number);
+        let room =
+            if room <= MAX_EXPONENT_DIGITS && can_end_number(grammar)? { room } else { usize::MAX };
+        let fits = |id: usize| {
+            room == usize::MAX
+                || piece(id).iter().take_while(|it| it.is_ascii_digit()).count() <= room
+        };
+        let mut id = drawn;
+        if !fits(id) || grammar.try_consume_tokens(&[id as u32])? == 0 {
+            let mut allowed = vec![f32::NEG_INFINITY; logits.len()];
+            grammar.compute_mask()?.iter_set_entries(|id| {
+                if id < logits.len() && fits(id) {
+                    allowed[id] = logits[id];
+                }
+            });
+            id = draw(&allowed, self.limits, &mut self.random).context("no token fits")?;
+            grammar.consume_token(id as u32)?;
         }
+        self.number.extend(piece(id));
+        let start = self.number.iter().rposition(|byte| !b"0123456789eE+-".contains(byte));
+        self.number.drain(..start.map_or(0, |at| at + 1));
+        Ok(id)
     }
+}
+
+fn digits_left(number: &[u8]) -> usize {
+    let digits = number.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let has_exponent = number.iter().any(|byte| byte.eq_ignore_ascii_case(&b'e'));
+    (if has_exponent { MAX_EXPONENT_DIGITS } else { MAX_DIGITS }).saturating_sub(digits)
+}
+
+/// Digits in a string can be followed by a quote, or by none of what ends a value.
+fn can_end_number(grammar: &mut Matcher) -> Result<bool> {
+    let tokens = grammar.tok_env()?;
+    let mut allows = |byte: u8| {
+        grammar.validate_tokens(&tokens.tok_trie().greedy_tokenize(&[byte])).is_ok_and(|n| n > 0)
+    };
+    Ok(!allows(b'"') && (b",}]\n".iter().copied().any(allows) || grammar.is_accepting()?))
 }

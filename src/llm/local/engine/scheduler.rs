@@ -1,52 +1,33 @@
 //! Continuous batching: each step gives every running answer its next token and reads a piece of
-//! one new prompt, all in one pass over the weights.
+//! the new prompts, all in one pass over the weights.
 
 use std::collections::VecDeque;
-use std::num::NonZeroU32;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use llama_cpp_2::DecodeError;
-use llama_cpp_2::context::LlamaContext;
-use llama_cpp_2::context::params::LlamaContextParams;
 use llama_cpp_2::llama_batch::LlamaBatch;
+use llama_cpp_2::token::LlamaToken;
 use tokio::sync::mpsc::Receiver;
 use tokio_util::sync::CancellationToken;
 
-use super::ContextPlan;
-use super::backend::{backend, explain};
+use super::backend::explain;
 use super::cache::Cache;
+use super::draft;
 use super::generation::Generation;
 use super::model::Model;
+use super::saved::{Saved, common_prefix};
 use crate::chat::{Fault, FaultKind};
 
-/// The most prompt tokens in one step. A step cannot be cancelled and holds up running answers, so
-/// it is as small as it can be without losing speed.
-const CPU_STEP: usize = 256;
-const GPU_STEP: usize = 512;
-
-pub fn context<'m>(model: &'m Model, plan: &ContextPlan) -> Result<LlamaContext<'m>> {
-    let backend = backend()?;
-    let on_gpu = backend.supports_gpu_offload() && plan.gpu_layers != Some(0);
-    let step = if on_gpu { GPU_STEP } else { CPU_STEP } as u32;
-    let threads = plan.thread_count();
-    let params = LlamaContextParams::default()
-        .with_n_ctx(NonZeroU32::new(plan.cells.max(256)))
-        .with_n_batch(step)
-        .with_n_ubatch(step)
-        .with_n_seq_max(plan.slots)
-        .with_kv_unified(true)
-        .with_n_threads(threads)
-        .with_n_threads_batch(threads);
-    model.llama.new_context(backend, params).map_err(explain)
-}
+/// A prompt that begins with this many unread tokens of another waits to share them.
+const WORTH_SHARING: usize = 64;
+/// Drafts fill a step up to this many tokens. Past that, each costs as much as it can save.
+const DRAFTED_STEP: usize = 16;
 
 pub struct Scheduler<'m> {
     model: &'m Model,
-    context: LlamaContext<'m>,
     batch: LlamaBatch<'static>,
-    cache: Cache,
-    parallel: usize,
+    cache: Cache<'m>,
     /// Oldest first.
     running: Vec<Running>,
     /// Requests that are off the queue but have no room yet.
@@ -56,20 +37,19 @@ pub struct Scheduler<'m> {
 struct Running {
     generation: Generation,
     slot: usize,
-    /// Its tokens in the step at hand, and the row of the last of them.
+    /// Its tokens in the step at hand, the guesses that follow them, and the rows that have logits.
     reading: Range<usize>,
-    row: i32,
+    draft: Vec<LlamaToken>,
+    rows: Range<i32>,
+    has_ended: bool,
 }
 
 impl<'m> Scheduler<'m> {
-    pub fn new(model: &'m Model, plan: &ContextPlan) -> Result<Self> {
-        let context = context(model, plan)?;
+    pub fn new(model: &'m Model, saved: Saved) -> Result<Self> {
         Ok(Self {
             model,
-            batch: LlamaBatch::new(context.n_batch() as usize, 1),
-            context,
-            cache: Cache::new(model, plan.slots as usize),
-            parallel: plan.parallel as usize,
+            batch: LlamaBatch::new(model.plan.step(), 1),
+            cache: Cache::new(model, saved)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
         })
@@ -80,23 +60,32 @@ impl<'m> Scheduler<'m> {
         while !stop.is_cancelled() {
             self.drop_abandoned();
             if self.waiting.is_empty() && self.running.is_empty() {
-                let Some(generation) = queue.blocking_recv() else { return };
+                let Some(generation) = queue.blocking_recv() else { break };
                 self.waiting.push_back(generation);
-            } else if self.waiting.is_empty() {
-                self.waiting.extend(queue.try_recv());
             }
-            self.admit();
-            if !self.running.is_empty()
-                && let Err(error) = self.step()
-            {
+            loop {
+                if self.waiting.is_empty() {
+                    self.waiting.extend(queue.try_recv());
+                }
+                if self.admit().is_none() {
+                    break;
+                }
+            }
+            let stepped = match self.read_picture().and_then(|()| self.step()) {
+                Err(error) if error.is::<DecodeError>() => self.make_room(),
+                stepped => stepped,
+            };
+            if let Err(error) = stepped {
                 let fault =
                     Fault::new(FaultKind::Unavailable, format!("the model failed: {error}"));
                 for Running { generation, slot, .. } in self.running.drain(..) {
                     generation.fail(fault.clone());
-                    self.cache.clear(&mut self.context, slot);
+                    self.cache.clear(slot);
                 }
             }
         }
+        drop((queue, self.running, self.waiting));
+        self.cache.close();
     }
 
     fn drop_abandoned(&mut self) {
@@ -106,69 +95,137 @@ impl<'m> Scheduler<'m> {
         }
     }
 
-    /// Prompts are read one at a time. That is no slower, and each can share the one before it.
-    fn admit(&mut self) {
-        let unread = |r: &Running| r.generation.tokens.len() - self.cache.length(r.slot);
-        let reading = self.running.iter().any(|running| unread(running) > 1);
-        let taken: usize = self.running.iter().map(|r| r.generation.tokens.len() + 1).sum();
-        let room = (self.context.n_ctx() as usize).saturating_sub(taken);
-        if !reading
-            && self.running.len() < self.parallel
-            && let Some(next) = self.waiting.front().filter(|next| next.tokens.len() <= room)
-            && let Some(slot) = self.cache.claim(&mut self.context, &next.tokens)
-            && let Some(mut generation) = self.waiting.pop_front()
-        {
-            generation.start(self.cache.length(slot));
-            self.running.push(Running { generation, slot, reading: 0..0, row: 0 });
-        }
+    fn unread(&self, running: &Running) -> usize {
+        running.generation.tokens.len() - self.cache.length(running.slot)
     }
 
+    /// Takes up the next request, if the step and the cache have room for it.
+    fn admit(&mut self) -> Option<()> {
+        let (next, plan) = (self.waiting.front()?, &self.model.plan);
+        let will_share = self.running.iter().any(|running| {
+            let shared = common_prefix(&running.generation.tokens, &next.tokens);
+            shared >= self.cache.length(running.slot) + WORTH_SHARING
+        });
+        let unread: usize = self.running.iter().map(|running| self.unread(running)).sum();
+        let taken: usize = self.running.iter().map(|running| running.generation.cells() + 1).sum();
+        let cells = taken + next.cells();
+        let has_room = self.running.len() < plan.parallel as usize && cells <= plan.cells as usize;
+        (has_room && unread < plan.step() && !will_share).then_some(())?;
+        let slot = self.cache.claim(&next.tokens)?;
+        self.cache.grow_to(cells);
+        let mut generation = self.waiting.pop_front()?;
+        generation.start(self.cache.length(slot));
+        let (reading, draft, rows) = Default::default();
+        self.running.push(Running { generation, slot, reading, draft, rows, has_ended: false });
+        Some(())
+    }
+
+    /// Reads one picture, if a prompt has come to one.
+    fn read_picture(&mut self) -> Result<()> {
+        for Running { generation, slot, .. } in &self.running {
+            let start = self.cache.length(*slot);
+            if let Some(picture) =
+                generation.next_picture(start).filter(|it| it.places.start == start)
+            {
+                let vision = self.model.vision.as_ref().context("it has no vision projector")?;
+                let read = vision.read(picture, &mut self.cache.context, *slot);
+                match read {
+                    Ok(()) => self.cache.extend(*slot, &generation.tokens[picture.places.clone()]),
+                    Err(_) => self.cache.truncate(*slot, start),
+                }
+                return read;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails with a `DecodeError` only for want of room in the cache.
     fn step(&mut self) -> Result<()> {
         self.fill_batch()?;
-        match self.context.decode(&mut self.batch) {
-            Ok(()) => {}
-            Err(DecodeError::NoKvCacheSlot) => return self.make_room(),
-            Err(error) => return Err(explain(error)),
+        if self.batch.n_tokens() == 0 {
+            return Ok(());
         }
-        self.running.retain_mut(|Running { generation, slot, reading, row }| {
-            self.cache.extend(*slot, &generation.tokens[reading.clone()]);
-            let goes_on = reading.end < generation.tokens.len()
-                || generation.advance(self.model, &self.context, *row);
-            if !goes_on {
+        self.cache.context.decode(&mut self.batch).map_err(|error| match error {
+            DecodeError::NoKvCacheSlot => error.into(),
+            _ => explain(error),
+        })?;
+        self.sample();
+        for Running { generation, slot, reading, draft, has_ended, .. } in &self.running {
+            let (_unread, written) = generation.tokens.split_last().context("it lost a prompt")?;
+            let right = common_prefix(draft, written.get(reading.end..).unwrap_or_default());
+            self.cache.extend(*slot, &generation.tokens[reading.start..reading.end + right]);
+            if right < draft.len() {
+                self.cache.truncate(*slot, reading.end + right);
+            }
+            if *has_ended {
                 self.cache.release(*slot);
             }
-            goes_on
-        });
+        }
+        self.running.retain(|running| !running.has_ended);
         Ok(())
     }
 
+    /// Every answer gets its token. Prompts share what is left of the step, and drafts go only into
+    /// a step that would be nearly empty.
     fn fill_batch(&mut self) -> Result<()> {
+        let answers = self.running.iter().filter(|running| self.unread(running) == 1).count();
+        let drafts = self.model.plan.drafts && self.cache.rewinds && answers == self.running.len();
+        let guesses = if drafts { (DRAFTED_STEP / answers.max(1)).saturating_sub(1) } else { 0 };
+        let mut room = self.model.plan.step() - answers;
         self.batch.clear();
-        let mut room = self.context.n_batch() as usize;
-        for Running { generation, slot, reading, row } in &mut self.running {
-            let (start, length) = (self.cache.length(*slot), generation.tokens.len());
-            *reading = start..length.min(start + room);
-            room -= reading.len();
-            for at in reading.clone() {
-                self.batch.add(
-                    generation.tokens[at],
-                    at as i32,
-                    &[*slot as i32],
-                    at + 1 == length,
-                )?;
+        for Running { generation, slot, reading, draft, rows, .. } in &mut self.running {
+            let (tokens, start) = (&generation.tokens, self.cache.length(*slot));
+            let end = generation.next_picture(start).map_or(tokens.len(), |it| it.places.start);
+            *reading = start..end;
+            if tokens.len() - start > 1 {
+                reading.end = end.min(start + room);
+                room -= reading.len();
             }
-            *row = self.batch.n_tokens() - 1;
+            *draft = match guesses.min(generation.room().saturating_sub(1)) {
+                0 => Vec::new(),
+                most => draft::guess(tokens, most).to_vec(),
+            };
+            let mut outputs = 0;
+            for (at, token) in (start..).zip(tokens[reading.clone()].iter().chain(&*draft)) {
+                let has_logits = at + 1 >= tokens.len();
+                self.batch.add(*token, at as i32, &[*slot as i32], has_logits)?;
+                outputs += i32::from(has_logits);
+            }
+            *rows = self.batch.n_tokens() - outputs..self.batch.n_tokens();
         }
         Ok(())
     }
 
-    /// Forgets a finished sequence or, failing that, sends the newest request back to wait. It
-    /// keeps its answer so far, and reads it again when there is room.
+    /// Picks every answer's tokens, on the threads that the model has just left idle.
+    fn sample(&mut self) {
+        let (model, context) = (self.model, &self.cache.context);
+        let ready = self.running.iter_mut().filter(|running| !running.rows.is_empty());
+        let mut work: Vec<(Vec<&[f32]>, &mut Running)> = ready
+            .map(|it| (it.rows.clone().map(|row| context.get_logits_ith(row)).collect(), it))
+            .collect();
+        let advance = |share: &mut [(Vec<&[f32]>, &mut Running)]| {
+            for (logits, running) in share {
+                running.has_ended = !running.generation.advance(model, logits, &running.draft);
+            }
+        };
+        let each = work.len().div_ceil(model.threads as usize).max(1);
+        std::thread::scope(|scope| {
+            let mut shares = work.chunks_mut(each);
+            let own = shares.next();
+            for share in shares {
+                scope.spawn(move || advance(share));
+            }
+            own.into_iter().for_each(advance);
+        });
+    }
+
+    /// Failing all else, sends the newest request back to wait. It keeps its answer so far, and reads
+    /// it again when there is room.
     fn make_room(&mut self) -> Result<()> {
-        if !self.cache.evict(&mut self.context) {
+        if !self.cache.make_room() {
             anyhow::ensure!(self.running.len() > 1, "its cache has no room for the request");
             if let Some(Running { generation, slot, .. }) = self.running.pop() {
-                self.cache.clear(&mut self.context, slot);
+                self.cache.clear(slot);
                 self.waiting.push_front(generation);
             }
         }

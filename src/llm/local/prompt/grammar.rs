@@ -1,7 +1,10 @@
 //! The grammar that holds tool calls and JSON answers to their schemas, in llguidance's Lark.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::patterns;
 use super::rules::{Rules, quote};
 use super::syntax::CallSyntax;
 use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
@@ -88,7 +91,16 @@ impl Grammar {
         {
             return Ok(compiled);
         }
+        let is_usable = |pattern: &str| {
+            let mut rules = Rules::default();
+            let text = rules.json(json!({ "type": "string", "pattern": pattern }));
+            compile(rules.grammar(&text)).is_ok()
+        };
+        self.answer.iter_mut().for_each(|schema| patterns::retain(schema, &is_usable));
         for tool in &mut self.tools {
+            if check_size(&tool.parameters).is_ok() {
+                patterns::retain(Arc::make_mut(&mut tool.parameters), &is_usable);
+            }
             let alone = |()| {
                 let mut rules = Rules::default();
                 let arguments = rules.arguments(self.syntax.notation, &tool.parameters);
@@ -105,12 +117,15 @@ impl Grammar {
     }
 
     fn lark(&self) -> String {
-        let CallSyntax { open, middle, close, next, end, notation, .. } = *self.syntax;
+        let CallSyntax { open, middle, other_middle, close, next, end, notation, .. } =
+            *self.syntax;
+        let CallSyntax { before_call, before_text, .. } = *self.syntax;
         let (mut starts, mut rules) = (Vec::new(), Rules::default());
         if self.allows_calls {
             let tools = self.tools.iter().map(|tool| {
-                let head = quote(&format!("{}{middle}", tool.name));
-                format!("{head} {}", rules.arguments(notation, &tool.parameters))
+                let head = |middle| quote(&format!("{}{middle}", tool.name));
+                let heads: Vec<_> = other_middle.into_iter().chain([middle]).map(head).collect();
+                format!("({}) {}", heads.join(" | "), rules.arguments(notation, &tool.parameters))
             });
             let tools = tools.collect::<Vec<_>>().join(" | ");
             let call = rules.rule(format!("({tools}) {}", quote(close)));
@@ -120,9 +135,11 @@ impl Grammar {
                 }
                 _ => String::new(),
             };
-            starts.push(format!("{} {call} {more} {}", quote(open), quote(end)));
+            let open = quote(&[if self.from_start { before_call } else { "" }, open].concat());
+            starts.push(format!("{open} {call} {more} {}", quote(end)));
         }
-        starts.extend(self.answer.clone().map(|schema| rules.json(schema)));
+        let answer = self.answer.clone().map(|schema| rules.json(schema));
+        starts.extend(answer.map(|answer| format!("{} {answer}", quote(before_text))));
         rules.grammar(&starts.join(" | "))
     }
 }

@@ -8,6 +8,9 @@ use serde_json::Value;
 /// No token spans this noncharacter: the tokenizer drops it and takes each side on its own.
 pub(super) const BREAK: char = '\u{FDD0}';
 
+/// Stands where a picture goes.
+pub const PICTURE: char = '\u{FDD1}';
+
 /// Some tokenizers find words with a regex that recurses for each character of a match. They get
 /// no more characters than this at once.
 const MAX_PIECE: usize = 1000;
@@ -34,7 +37,7 @@ impl Guard {
     pub fn text(&self, text: &str) -> String {
         let mut guarded = String::with_capacity(text.len());
         for (at, c) in text.char_indices() {
-            guarded.push(c);
+            guarded.push(if c == PICTURE { char::REPLACEMENT_CHARACTER } else { c });
             if self.spells_token(text, at, c) {
                 guarded.push(BREAK);
             }

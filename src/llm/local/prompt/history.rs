@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Guard;
-use crate::chat::{Block, Content, Fault, Message, Role};
+use super::guard::PICTURE;
+use crate::chat::{Block, Content, Fault, Media, Message, Role};
 use crate::config::provider::{ReasoningField, Rules};
 use crate::llm::dialect::{Dialect, History, Target, flagged_text, joined_text};
 
@@ -32,10 +33,18 @@ impl Turn {
         Self { role, text: text.into(), ..Self::default() }
     }
 
-    pub fn to_json(&self) -> Value {
+    /// Some templates of vision models take only a list of parts.
+    pub fn to_json(&self, in_parts: bool) -> Value {
         let mut message = json!({ "role": self.role, "content": self.text });
+        if in_parts {
+            message["content"] = json!([{ "type": "text", "text": self.text }]);
+        }
         if !self.reasoning.is_empty() {
             message["reasoning_content"] = self.reasoning.as_str().into();
+            // gpt-oss's template has this name for it, and refuses it beside text.
+            if self.text.is_empty() {
+                message["thinking"] = self.reasoning.as_str().into();
+            }
         }
         if !self.calls.is_empty() {
             let call = |Call { id, name, arguments }: &Call| {
@@ -52,17 +61,26 @@ impl Turn {
     }
 }
 
-pub fn turns(messages: &[Message], guard: &Guard) -> Result<Vec<Turn>, Fault> {
-    let History { system, turns: repaired, .. } = repair(messages)?;
+/// The turns, and the picture for each `PICTURE` in their text.
+pub fn turns(
+    messages: &[Message],
+    guard: &Guard,
+    sees: bool,
+) -> Result<(Vec<Turn>, Vec<Media>), Fault> {
+    let History { system, turns: repaired, .. } = repair(messages, sees)?;
     // The repair keeps every call, but bends names to what a provider's API takes.
     let mut names = messages.iter().flat_map(Message::tool_calls).map(|call| &call.name);
     let mut turns = vec![Turn::new("system", guard.text(&joined_text(&system)))];
-    let mut unanswered = Vec::new();
+    let (mut unanswered, mut pictures) = (Vec::new(), Vec::new());
     for message in repaired {
         let role = if message.role == Role::Assistant { "assistant" } else { "user" };
-        let mut turn = Turn::new(role, guard.text(&joined_text(&message.blocks)));
+        let mut turn = Turn::new(role, "");
         for block in &message.blocks {
             match &block.content {
+                Content::Text(text) => {
+                    let follows_text = !turn.text.is_empty() && !turn.text.ends_with(PICTURE);
+                    turn.text.extend([if follows_text { "\n\n" } else { "" }, &guard.text(text)]);
+                }
                 Content::Thinking(text) => turn.reasoning.push_str(text),
                 Content::ToolCall(call) => turn.calls.push(Call {
                     id: call.id.clone(),
@@ -74,9 +92,14 @@ pub fn turns(messages: &[Message], guard: &Guard) -> Result<Vec<Turn>, Fault> {
                     let text = guard.text(&flagged_text(result));
                     turns.push(Turn { answers: unanswered.pop(), ..Turn::new("tool", text) });
                 }
+                Content::Media(item) if sees && is_picture(item) => {
+                    turn.text.push(PICTURE);
+                    pictures.push(item.clone());
+                }
                 Content::Media(item) => {
+                    let reads = if sees { "text and pictures" } else { "text" };
                     let why =
-                        format!("local models read text only, and the request has {}", item.mime);
+                        format!("this model reads {reads} only, and the request has {}", item.mime);
                     return Err(Fault::invalid(why));
                 }
                 _ => {}
@@ -87,17 +110,24 @@ pub fn turns(messages: &[Message], guard: &Guard) -> Result<Vec<Turn>, Fault> {
         turns.push(turn);
     }
     turns.retain(|turn| turn.role == "tool" || !turn.text.is_empty() || !turn.calls.is_empty());
-    Ok(merge_neighbours(turns))
+    Ok((merge_neighbours(turns), pictures))
+}
+
+fn is_picture(item: &Media) -> bool {
+    item.mime.starts_with("image/")
 }
 
 /// Templates are written for Chat Completions, and Mistral's take only its short call ids.
-fn repair(messages: &[Message]) -> Result<History, Fault> {
+fn repair(messages: &[Message], sees: bool) -> Result<History, Fault> {
     let mut messages = messages.to_vec();
     for block in messages.iter_mut().flat_map(|message| &mut message.blocks) {
         // A tool that returns a picture should not end the conversation.
         if let Content::ToolResult(result) = &mut block.content {
-            let media = result.content.iter_mut().filter(|part| part.as_text().is_none());
-            media.for_each(|part| *part = Block::text("[not text]"));
+            let unreadable = result.content.iter_mut().filter(|part| match &part.content {
+                Content::Media(item) => !(sees && is_picture(item)),
+                _ => part.as_text().is_none(),
+            });
+            unreadable.for_each(|part| *part = Block::text("[not text]"));
         }
     }
     let rules = Arc::new(Rules {

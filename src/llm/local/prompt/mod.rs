@@ -9,6 +9,7 @@ mod guard;
 mod history;
 mod json;
 mod parser;
+mod patterns;
 mod rules;
 mod shape;
 pub mod syntax;
@@ -18,6 +19,10 @@ mod tests;
 
 pub use grammar::Grammar;
 pub use guard::Guard;
+#[cfg(feature = "local")]
+pub use guard::PICTURE;
 pub use parser::Parser;
+#[cfg(feature = "local")]
+pub use template::Prompt;
 #[cfg(any(test, feature = "local"))]
 pub use template::Template;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::arguments::{self, Arguments, Kinds};
-use super::syntax::{CallSyntax, Notation, ThinkSyntax};
+use super::syntax::{CallSyntax, MESSAGE_BODY, MESSAGE_END, Notation, ThinkSyntax};
 use crate::chat::{Content, Event, Tool, ToolCall};
 use crate::llm::dialect::partial_start;
 
@@ -75,9 +75,9 @@ impl Parser {
         Self { state: if yes { State::Text } else { self.state }, ..self }
     }
 
-    /// The mark that would end the reasoning in progress.
-    pub fn open_thought(&self) -> Option<&'static str> {
-        self.marks.filter(|_| self.state == State::Thinking).map(|marks| marks.close)
+    /// The marks of the reasoning in progress.
+    pub fn open_thought(&self) -> Option<&'static ThinkSyntax> {
+        self.marks.filter(|_| self.state == State::Thinking)
     }
 
     /// What has been written of a call that has started but has no name yet.
@@ -105,6 +105,12 @@ impl Parser {
     pub fn finish(&mut self) -> Vec<Event> {
         // Where a call is plain JSON, an answer in JSON can begin as one does.
         let only_resembles = self.calls.is_some_and(|syntax| syntax.anchored);
+        if self.has_channels() {
+            self.held.truncate(match self.state {
+                State::Start => 0,
+                _ => self.held.find(MESSAGE_END).unwrap_or(self.held.len()),
+            });
+        }
         if !self.is_in_call() || (only_resembles && self.call_so_far().is_some()) {
             self.emit(self.held.len());
         }
@@ -115,6 +121,8 @@ impl Parser {
     /// Uses as much of the held text as it can. `Some` is a change of state.
     fn advance(&mut self) -> Option<State> {
         match self.state {
+            State::Start if self.has_channels() => self.header(),
+            State::Text if self.has_channels() => self.message(),
             State::Start => self.start(),
             State::Thinking => self.thought(self.marks?),
             State::Text => self.text(),
@@ -127,6 +135,41 @@ impl Parser {
                 more.then_some(State::Name(syntax.close.len() + next.len()))
             }
         }
+    }
+
+    fn has_channels(&self) -> bool {
+        self.marks.is_some_and(|marks| marks.has_channels)
+    }
+
+    fn header(&mut self) -> Option<State> {
+        let (header, body) = match self.held.split_once(MESSAGE_BODY) {
+            Some((header, body)) => (header, Some(body)),
+            None => (self.held.as_str(), None),
+        };
+        if let Some(syntax) = self.calls
+            && let Some(at) = header.find(syntax.trigger)
+            && opens_call(syntax, self.held.split_at(at).1)
+        {
+            self.held.drain(..at);
+            return Some(State::Name(syntax.open.len()));
+        }
+        let state = if header.contains("analysis") { State::Thinking } else { State::Text };
+        self.held = body?.to_owned();
+        Some(state)
+    }
+
+    fn message(&mut self) -> Option<State> {
+        let Some(end) = self.held.find(MESSAGE_END).filter(|_| !self.anchored) else {
+            self.emit(if self.anchored {
+                self.held.len()
+            } else {
+                partial_start(&self.held, MESSAGE_END)
+            });
+            return None;
+        };
+        self.emit(end);
+        self.close();
+        Some(State::Start)
     }
 
     fn start(&mut self) -> Option<State> {
@@ -191,7 +234,10 @@ impl Parser {
         let call = self.held.get(skip..)?;
         let (name, rest) = match syntax.middle {
             "" => call.split_at(call.find('{')?),
-            middle => call.split_once(middle)?,
+            middle => {
+                let spellings = syntax.other_middle.into_iter().chain([middle]);
+                spellings.filter_map(|it| call.split_once(it)).min_by_key(|(name, _)| name.len())?
+            }
         };
         self.arguments = Arguments::new(self.kinds.get(name).cloned().unwrap_or_default());
         let id: String = std::iter::repeat_with(fastrand::alphanumeric).take(24).collect();

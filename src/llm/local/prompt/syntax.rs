@@ -8,10 +8,15 @@ pub struct CallSyntax {
     pub trigger: &'static str,
     pub open: &'static str,
     pub middle: &'static str,
+    /// Another spelling of `middle`.
+    pub other_middle: Option<&'static str>,
     pub close: &'static str,
     /// `None` where a reply holds one call only.
     pub next: Option<&'static str>,
     pub end: &'static str,
+    /// What comes before a call and before text, where a grammar holds the whole answer.
+    pub before_call: &'static str,
+    pub before_text: &'static str,
     /// Whether a call can only be the whole reply.
     pub anchored: bool,
     pub notation: Notation,
@@ -40,6 +45,9 @@ const HERMES: CallSyntax = CallSyntax {
     close: "}\n</tool_call>",
     next: Some("\n<tool_call>\n{\"name\": \""),
     end: "",
+    other_middle: None,
+    before_call: "",
+    before_text: "",
     anchored: false,
     notation: Notation::Json,
     slip: None,
@@ -95,6 +103,22 @@ const MISTRAL_TAGS: CallSyntax = CallSyntax {
     ..HERMES
 };
 
+/// gpt-oss writes a series of messages, each with a header that names its channel or its tool.
+pub const MESSAGE_BODY: &str = "<|message|>";
+pub const MESSAGE_END: &str = "<|end|>";
+
+const HARMONY: CallSyntax = CallSyntax {
+    trigger: "to=",
+    open: "to=functions.",
+    middle: " <|constrain|>json<|message|>",
+    other_middle: Some("<|channel|>commentary json<|message|>"),
+    close: "",
+    next: None,
+    before_call: "<|channel|>commentary ",
+    before_text: "<|channel|>final<|message|>",
+    ..HERMES
+};
+
 pub const FAMILIES: [&CallSyntax; 6] =
     [&HERMES, &QWEN_TAGS, &GEMMA_4, &MISTRAL_LIST, &MISTRAL_TAGS, &LLAMA_3];
 
@@ -106,6 +130,9 @@ impl CallSyntax {
     pub fn recognise(rendered: &str, name: &str, parameter: &str) -> Option<&'static Self> {
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
         let rendered = squeeze(rendered);
+        if rendered.contains(&[HARMONY.open, name].concat()) {
+            return Some(&HARMONY);
+        }
         FAMILIES.into_iter().find(|syntax| {
             let after_name = match syntax.notation {
                 // Some Mistral templates put the call's id between the name and `[ARGS]`.
@@ -127,7 +154,9 @@ impl CallSyntax {
             Notation::Tags => &[TAG_START, TAG_END],
             Notation::Bare => &[QUOTE],
         };
-        [self.open, self.middle, self.close].into_iter().chain(of_notation.iter().copied())
+        [self.open, self.middle, self.close, self.before_call]
+            .into_iter()
+            .chain(of_notation.iter().copied())
     }
 }
 
@@ -136,15 +165,35 @@ impl CallSyntax {
 pub struct ThinkSyntax {
     pub open: &'static str,
     pub close: &'static str,
+    /// Whether the answer is a series of messages, of which reasoning is one kind.
+    pub has_channels: bool,
 }
+
+const THINK: ThinkSyntax = ThinkSyntax { open: "<think>", close: "</think>", has_channels: false };
 
 impl ThinkSyntax {
     pub fn recognise(template: &str) -> Option<&'static Self> {
         const KNOWN: &[ThinkSyntax] = &[
-            ThinkSyntax { open: "<think>", close: "</think>" },
-            ThinkSyntax { open: "[THINK]", close: "[/THINK]" },
-            ThinkSyntax { open: "<|channel>thought", close: "<channel|>" },
+            THINK,
+            ThinkSyntax { open: "[THINK]", close: "[/THINK]", ..THINK },
+            ThinkSyntax { open: "<|channel>thought", close: "<channel|>", ..THINK },
+            ThinkSyntax {
+                open: "<|channel|>analysis<|message|>",
+                close: "<|end|><|start|>assistant",
+                has_channels: true,
+            },
         ];
-        KNOWN.iter().find(|syntax| template.contains(syntax.close))
+        let sign = |syntax: &Self| if syntax.has_channels { syntax.open } else { syntax.close };
+        KNOWN.iter().find(|syntax| template.contains(sign(syntax)))
+    }
+
+    /// What opens reasoning on the model's behalf.
+    pub fn opening(&self) -> String {
+        if self.has_channels { self.open.into() } else { format!("{}\n", self.open) }
+    }
+
+    /// What ends reasoning on the model's behalf.
+    pub fn closing(&self) -> String {
+        if self.has_channels { self.close.into() } else { format!("\n{}\n\n", self.close) }
     }
 }

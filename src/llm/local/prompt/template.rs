@@ -4,13 +4,13 @@ use anyhow::Context;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, Error, ErrorKind};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::history::{self, Call, Turn};
 use super::json::python_json;
 use super::syntax::{BUILT_IN, CallSyntax, Notation, ThinkSyntax};
 use super::{Grammar, Guard, Parser, builtin, coaching};
-use crate::chat::{Effort, Fault, OutputFormat, Reasoning, Request, ToolChoice};
+use crate::chat::{Effort, Fault, Media, OutputFormat, Reasoning, Request, ToolChoice};
 
 /// For a model that comes without a template.
 const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
@@ -28,6 +28,10 @@ pub struct Template {
     calls: Option<&'static CallSyntax>,
     thinking: Option<&'static ThinkSyntax>,
     takes_system: bool,
+    /// Whether a message's text must come as a list of parts.
+    in_parts: bool,
+    /// Whether the model has a vision projector.
+    sees: bool,
     /// Whether the model needs coaching to use tools.
     small: bool,
 }
@@ -35,6 +39,8 @@ pub struct Template {
 /// What a model is to read, and how to hold and read its answer.
 pub struct Prompt {
     pub text: String,
+    /// One for each `PICTURE` in the text.
+    pub pictures: Vec<Media>,
     pub parser: Parser,
     pub grammar: Option<Grammar>,
     /// The most tokens that reasoning may take.
@@ -45,6 +51,22 @@ pub struct Prompt {
     pub stop: Option<&'static str>,
     /// Whether this is a small model with tools, which can afford no chance in its choices.
     pub greedy_by_default: bool,
+}
+
+impl Prompt {
+    /// For text that is continued as it is.
+    pub fn plain() -> Self {
+        Self {
+            text: String::new(),
+            pictures: Vec::new(),
+            parser: Parser::new(None, &[], None).continuing(true),
+            grammar: None,
+            thinking_budget: None,
+            opening: "",
+            stop: None,
+            greedy_by_default: false,
+        }
+    }
 }
 
 impl Template {
@@ -69,17 +91,31 @@ impl Template {
         }
         let thinking = ThinkSyntax::recognise(source);
         let small = parameters < SMALL_MODEL;
-        let mut template = Self { jinja, calls: None, thinking, takes_system: false, small };
+        let mut template = Self {
+            jinja,
+            calls: None,
+            thinking,
+            takes_system: false,
+            in_parts: false,
+            sees: false,
+            small,
+        };
+        let greeting = template.run(&[Turn::new("user", "TEXT_PROBE")], &[], &Map::new());
+        template.in_parts = greeting.is_ok_and(|text| !text.contains("TEXT_PROBE"));
         template.calls = template.probe_calls();
         template.takes_system = template.probe_system();
         Ok(template)
+    }
+
+    pub fn with_vision(self, sees: bool) -> Self {
+        Self { sees, ..self }
     }
 
     /// Older Mistral templates show the system prompt only while the user has the last word.
     fn probe_system(&self) -> bool {
         let turns = [Turn::new("system", "SYSTEM_PROBE"), Turn::new("user", "Hi")];
         let shows = |text: Result<String, _>| text.is_ok_and(|text| text.contains("SYSTEM_PROBE"));
-        shows(self.run(&turns, &[], None))
+        shows(self.run(&turns, &[], &Map::new()))
             && (self.calls.is_none() || shows(self.with_call(&turns)))
     }
 
@@ -98,7 +134,11 @@ impl Template {
         ];
         let properties = json!({ "a": { "type": "integer", "description": "A" } });
         let parameters = json!({ "type": "object", "properties": properties, "required": ["a"] });
-        self.run(&[opening, &exchange].concat(), &[tool("probe", "TOOL_PROBE", &parameters)], None)
+        self.run(
+            &[opening, &exchange].concat(),
+            &[tool("probe", "TOOL_PROBE", &parameters)],
+            &Map::new(),
+        )
     }
 
     /// Whether a control token's text is part of a call or of the marks around reasoning.
@@ -126,7 +166,7 @@ impl Template {
         let syntax = own.unwrap_or(&BUILT_IN);
         let mut grammar = Grammar::new(request, syntax)?;
         let forced = grammar.as_ref().is_some_and(|grammar| grammar.from_start);
-        let mut turns = history::turns(&request.messages, guard)?;
+        let (mut turns, pictures) = history::turns(&request.messages, guard, self.sees)?;
         // A last message of the assistant's is the start of the answer.
         let begun = turns.pop_if(|turn| turn.role == "assistant" && turn.calls.is_empty());
         let begun = begun.map(|turn| turn.text).filter(|text| !text.is_empty() && !forced);
@@ -141,29 +181,44 @@ impl Template {
         if reports {
             grammar = None;
         }
+        let mut values: Map<_, _> = request
+            .local
+            .template_values
+            .iter()
+            .map(|(name, value)| (name.clone(), guard.json(value)))
+            .collect();
         let think = match request.reasoning {
             _ if begun.is_some() || reports => Some(false),
             Some(reasoning) => Some(reasoning != Reasoning::Off),
-            None => forced.then_some(false),
+            None => {
+                values.get("enable_thinking").and_then(Value::as_bool).or(forced.then_some(false))
+            }
         };
+        values.extend(think.map(|think| ("enable_thinking".into(), think.into())));
+        // gpt-oss always reasons, and is told how much.
+        let has_channels = self.thinking.is_some_and(|marks| marks.has_channels);
+        if let Some(effort) = request.reasoning.and_then(effort).filter(|_| has_channels) {
+            values.insert("reasoning_effort".into(), effort.into());
+        }
 
-        let mut text = self.conversation(own, request, turns, guard, think).map_err(|error| {
+        let mut text = self.conversation(own, request, turns, guard, &values).map_err(|error| {
             Fault::invalid(format!("the model's chat template refuses the request: {error}"))
         })?;
         let mut thinking = false;
         if let Some(marks) = self.thinking {
             thinking = text.trim_end().ends_with(marks.open);
-            let closed = text.trim_end().ends_with(marks.close);
+            let closed = text.trim_end().ends_with(marks.close) && !has_channels;
             if thinking && think == Some(false) {
-                text.extend(["\n", marks.close, "\n\n"]);
+                text.push_str(&marks.closing());
                 thinking = false;
             } else if !thinking && !closed && forced && think == Some(true) {
                 // The grammar leaves no room for the model to open its reasoning itself.
-                text.extend([marks.open, "\n"]);
+                text.push_str(&marks.opening());
                 thinking = true;
             }
         }
         let opening = if reports { coaching::REPORT_OPENING } else { "" };
+        text.push_str(if begun.is_some() { syntax.before_text } else { "" });
         text.push_str(begun.as_deref().unwrap_or(opening));
 
         let calls = grammar.as_ref().is_some_and(|grammar| grammar.allows_calls).then_some(syntax);
@@ -171,11 +226,23 @@ impl Template {
             .forced(forced)
             .thinking(thinking)
             .continuing(begun.is_some());
-        let thinking_budget = request.reasoning.and_then(budget);
-        let stop =
-            (after_result && grammar.is_none() && !syntax.anchored).then_some(syntax.trigger);
+        let thinking_budget = request
+            .reasoning
+            .filter(|it| !has_channels || matches!(it, Reasoning::Budget(_)))
+            .and_then(budget);
+        let stop = (after_result && grammar.is_none() && !syntax.anchored && !has_channels)
+            .then_some(syntax.trigger);
         let greedy_by_default = greedy_by_default && !thinking;
-        Ok(Prompt { text, parser, grammar, thinking_budget, opening, stop, greedy_by_default })
+        Ok(Prompt {
+            text,
+            pictures,
+            parser,
+            grammar,
+            thinking_budget,
+            opening,
+            stop,
+            greedy_by_default,
+        })
     }
 
     fn conversation(
@@ -184,7 +251,7 @@ impl Template {
         request: &Request,
         mut turns: Vec<Turn>,
         guard: &Guard,
-        think: Option<bool>,
+        values: &Map<String, Value>,
     ) -> Result<String, Error> {
         let offered = request.tools.iter().filter(|_| request.tool_choice != ToolChoice::None);
         let mut tools: Vec<Value> = offered
@@ -212,18 +279,24 @@ impl Template {
         if !self.takes_system {
             turns = history::without_system(turns);
         }
-        self.run(&turns, &tools, think)
-            .or_else(|_| self.run(&history::strictly_alternating(turns), &tools, think))
+        self.run(&turns, &tools, values)
+            .or_else(|_| self.run(&history::strictly_alternating(turns), &tools, values))
     }
 
-    fn run(&self, turns: &[Turn], tools: &[Value], think: Option<bool>) -> Result<String, Error> {
-        let messages: Value = turns.iter().map(Turn::to_json).collect();
-        let mut context = json!({ "messages": messages, "add_generation_prompt": true });
+    fn run(
+        &self,
+        turns: &[Turn],
+        tools: &[Value],
+        values: &Map<String, Value>,
+    ) -> Result<String, Error> {
+        let mut context = values.clone();
+        context.insert(
+            "messages".into(),
+            turns.iter().map(|turn| turn.to_json(self.in_parts)).collect(),
+        );
+        context.insert("add_generation_prompt".into(), true.into());
         if !tools.is_empty() {
-            context["tools"] = tools.into();
-        }
-        if let Some(think) = think {
-            context["enable_thinking"] = think.into();
+            context.insert("tools".into(), tools.into());
         }
         let uses_tools = !tools.is_empty() || turns.iter().any(|turn| !turn.calls.is_empty());
         let for_tools = self.jinja.get_template("tools").ok().filter(|_| uses_tools);
@@ -234,6 +307,14 @@ impl Template {
 fn tool(name: &str, description: &str, parameters: &Value) -> Value {
     let function = json!({ "name": name, "description": description, "parameters": parameters });
     json!({ "type": "function", "function": function })
+}
+
+fn effort(reasoning: Reasoning) -> Option<&'static str> {
+    match reasoning {
+        Reasoning::Off | Reasoning::Effort(Effort::Minimal | Effort::Low) => Some("low"),
+        Reasoning::Effort(Effort::High | Effort::Max) => Some("high"),
+        _ => None,
+    }
 }
 
 fn budget(reasoning: Reasoning) -> Option<u32> {

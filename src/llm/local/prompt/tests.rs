@@ -374,3 +374,53 @@ fn a_small_model_is_shown_examples_of_the_tools_on_offer_in_a_prefix_that_stays_
     let guarded = template.render(&request, &Guard::new(["<end>".into()], false)).unwrap().text;
     assert!(!guarded.contains("<end>"), "{guarded}");
 }
+
+const HARMONY: &str = "{{ tools | tojson }}Reasoning: {{ reasoning_effort }}{% for m in messages %}\
+    {% if m.thinking %}<|channel|>analysis<|message|>{{ m.thinking }}{% endif %}{{ m.content }}\
+    {% for call in m.tool_calls %} to=functions.{{ call.function.name }}{% endfor %}{% endfor %}<|start|>assistant";
+
+#[test]
+fn gpt_oss_s_channels_become_reasoning_text_and_calls() {
+    let thought = "<|channel|>analysis<|message|>Go to=sea.<|end|><|start|>assistant";
+    let check = |rest: &str, expected: &[&str]| {
+        check(HARMONY, &[thought, rest].concat(), &[&["thinks Go to=sea."], expected].concat());
+    };
+    let call = r#"calls read {"path":"a"}"#;
+    let usual =
+        r#"<|channel|>commentary to=functions.read <|constrain|>json<|message|>{"path":"a"}"#;
+    check("<|channel|>final<|message|>Set to=1 <b>", &["Set to=1 <b>"]);
+    check(usual, &[call]);
+    check(r#" to=functions.read<|channel|>commentary json<|message|>{"path":"a"}"#, &[call]);
+    let preamble = "<|channel|>commentary<|message|>I will look.<|end|><|start|>assistant";
+    check(&[preamble, usual].concat(), &["I will look.", call]);
+    check("<|channel|>fin", &[]);
+
+    assert!(allows(HARMONY, &requiring(json!({})), usual));
+    let request = Request {
+        output: OutputFormat::JsonObject,
+        reasoning: Some(Reasoning::Off),
+        tools: Vec::new(),
+        ..request(vec![Message::user("Hi")])
+    };
+    let answer = r#"<|channel|>final<|message|>{"a":1}"#;
+    assert!(allows(HARMONY, &request, answer) && !allows(HARMONY, &request, "{}"));
+    check_reply(HARMONY, &request, answer, &[r#"{"a":1}"#]);
+    assert!(render(HARMONY, &request).text.contains("Reasoning: low"));
+}
+
+#[test]
+fn a_template_gets_the_request_s_values_but_not_in_place_of_its_messages() {
+    let mut request = Request { tools: Vec::new(), ..request(vec![Message::user("Hi")]) };
+    let values = json!({ "enable_thinking": false, "mood": "<user>", "messages": [] });
+    request.local.template_values = values.as_object().unwrap().clone();
+    let source = "{{ enable_thinking is false }} {{ mood }} {{ messages[0].content }}";
+    assert_eq!(render(source, &request).text, format!("True <{BREAK}user> Hi"));
+}
+
+#[test]
+fn a_template_that_takes_only_lists_of_parts_gets_them() {
+    let source =
+        "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}";
+    let request = Request { tools: Vec::new(), ..request(vec![Message::user("Hi")]) };
+    assert_eq!(render(source, &request).text, "Hi");
+}

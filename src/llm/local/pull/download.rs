@@ -19,6 +19,7 @@ const RETRIES: usize = 3;
 /// The files that make up a model.
 pub struct Listing {
     pub files: Vec<Remote>,
+    pub projector: Option<Remote>,
     /// Whether they are safetensors, to be converted, and not GGUF.
     pub converts: bool,
 }

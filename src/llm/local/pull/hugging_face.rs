@@ -1,6 +1,6 @@
 //! Searches Hugging Face, and picks the files of a repository that make up one model.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::header::{AUTHORIZATION, LINK};
@@ -11,14 +11,9 @@ use url::Url;
 use super::download::{Listing, Remote};
 use super::sources::{Sources, read_json};
 use crate::llm::local::name::is_plain;
+use crate::llm::local::variants::{self, Variant};
 use crate::text;
 
-/// Without a choice of the user's, the first of these that the repository has.
-const PREFERRED: [&str; 8] =
-    ["Q4_K_M", "Q4_K_XL", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0", "F16"];
-/// GGUF files that accompany a model: vision projectors, calibration data and draft heads. The list
-/// is llama.cpp's.
-const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
 /// The hub serves a larger file only through its Xet protocol.
 const MAX_FILE: u64 = 50_000_000_000;
 const MAX_PAGES: usize = 20;
@@ -50,7 +45,7 @@ struct Lfs {
 
 impl Entry {
     fn file_name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        variants::file_name(&self.path)
     }
 }
 
@@ -88,9 +83,15 @@ pub(super) async fn list(
 ) -> Result<Listing> {
     let headers = credentials(sources).await?;
     let entries = tree(sources, repository, &headers).await?;
-    let ggufs = ggufs(&entries);
+    let paths = || entries.iter().map(|entry| entry.path.as_str());
+    let named = |path: &str| entries.iter().find(|entry| entry.path == path);
+    let ggufs = variants::group(paths());
     let converts = ggufs.is_empty();
-    let chosen = if converts { safetensors(&entries, quant)? } else { choose(ggufs, quant)? };
+    let chosen = match converts {
+        true => safetensors(&entries, quant)?,
+        false => choose(&ggufs, quant)?.parts.iter().filter_map(|part| named(part)).collect(),
+    };
+    let projector = variants::projector(paths()).filter(|_| !converts).and_then(named);
     let remote = |entry: &Entry| {
         ensure!(is_plain(entry.file_name()), "{:?} is not a safe name for a file", entry.path);
         ensure!(
@@ -119,7 +120,8 @@ pub(super) async fn list(
             if_refused: GATED,
         })
     };
-    Ok(Listing { files: chosen.into_iter().map(remote).collect::<Result<_>>()?, converts })
+    let files = chosen.into_iter().map(remote).collect::<Result<_>>()?;
+    Ok(Listing { files, projector: projector.map(remote).transpose()?, converts })
 }
 
 async fn tree(sources: &Sources, repository: &str, headers: &HeaderMap) -> Result<Vec<Entry>> {
@@ -147,55 +149,14 @@ async fn tree(sources: &Sources, repository: &str, headers: &HeaderMap) -> Resul
     Ok(entries)
 }
 
-/// A model's path without its extension, and how many parts it says that it has.
-type Variant<'a> = (&'a str, usize);
-
-fn ggufs(entries: &[Entry]) -> BTreeMap<Variant<'_>, Vec<&Entry>> {
-    let mut models: BTreeMap<Variant, Vec<&Entry>> = BTreeMap::new();
-    for entry in entries {
-        let Some(stem) = entry.path.strip_suffix(".gguf") else { continue };
-        if COMPANIONS.iter().any(|mark| entry.file_name().contains(mark)) {
-            continue;
-        }
-        let split = stem
-            .rsplit_once("-of-")
-            .and_then(|(rest, count)| Some((rest.rsplit_once('-')?.0, count.parse().ok()?)));
-        models.entry(split.unwrap_or((stem, 1))).or_default().push(entry);
-    }
-    models
-}
-
-/// What tells a variant from the others in its repository, such as `Q4_K_M`.
-fn label(stem: &str) -> &str {
-    stem.rsplit(['-', '.', '/']).next().unwrap_or(stem)
-}
-
-fn choose<'a>(
-    mut models: BTreeMap<Variant<'a>, Vec<&'a Entry>>,
-    quant: Option<&str>,
-) -> Result<Vec<&'a Entry>> {
-    let find = |quant: &str| {
-        let quant = quant.trim_end_matches(".gguf").to_ascii_lowercase();
-        let matches = |(stem, _): &Variant| {
-            let rest = stem.to_ascii_lowercase().strip_suffix(&quant).map(str::to_owned);
-            rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['-', '.', '/', '_']))
-        };
-        models.keys().copied().filter(matches).min_by_key(|(stem, parts)| (stem.len(), *parts))
-    };
-    let chosen = match quant {
-        Some(quant) => find(quant),
-        None if models.len() == 1 => models.keys().next().copied(),
-        None => PREFERRED.into_iter().find_map(find),
-    };
-    let Some(((stem, count), mut parts)) = chosen.and_then(|variant| models.remove_entry(&variant))
-    else {
-        let labels: BTreeSet<&str> = models.keys().map(|(stem, _)| label(stem)).collect();
+fn choose<'v, 'a>(all: &'v [Variant<'a>], quant: Option<&str>) -> Result<&'v Variant<'a>> {
+    let Some(chosen @ Variant { stem, count, parts }) = variants::choose(all, quant) else {
+        let labels: BTreeSet<&str> = all.iter().map(Variant::label).collect();
         let labels = Vec::from_iter(labels).join(", ");
         bail!("choose one of its quantisations, after a colon: {labels}");
     };
-    ensure!(parts.len() == count, "{stem} has only {} of its {count} parts", parts.len());
-    parts.sort_by_key(|entry| &entry.path);
-    Ok(parts)
+    ensure!(chosen.is_whole(), "{stem} has only {} of its {count} parts", parts.len());
+    Ok(chosen)
 }
 
 /// The small files come first, so that a model that cannot be converted is refused early.
@@ -220,7 +181,12 @@ fn safetensors<'a>(entries: &'a [Entry], quant: Option<&str>) -> Result<Vec<&'a 
         named("2_Dense/config.json").is_none(),
         "it ends in a layer that llama.cpp would leave out"
     );
-    let optional = ["tokenizer_config.json", "chat_template.jinja", "1_Pooling/config.json"];
+    let optional = [
+        "tokenizer_config.json",
+        "chat_template.jinja",
+        "1_Pooling/config.json",
+        "preprocessor_config.json",
+    ];
     let optional = optional.into_iter().filter_map(named);
     Ok([config, tokenizer].into_iter().chain(optional).chain(weights).collect())
 }

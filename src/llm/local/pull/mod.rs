@@ -16,9 +16,10 @@ pub use self::hugging_face::{Found, search};
 pub use self::sources::Sources;
 #[cfg(feature = "local")]
 use super::convert::check as check_convertible;
+use super::header::check_magic;
 use super::library::{self, Folder, Pulled};
 use super::name::Name;
-use crate::paths::Home;
+use crate::paths::{Home, free_space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Progress {
@@ -56,7 +57,7 @@ pub async fn pull(
 }
 
 async fn fetch(home: &Home, sources: &Sources, name: &Name, report: Report) -> Result<Pulled> {
-    let Listing { files, converts } = match name {
+    let Listing { files, projector, converts } = match name {
         Name::HuggingFace { repository, quant } => {
             hugging_face::list(sources, repository, quant.as_deref()).await?
         }
@@ -66,14 +67,15 @@ async fn fetch(home: &Home, sources: &Sources, name: &Name, report: Report) -> R
         }
     };
     let folder = Folder::lock(home, name)?;
-    let total = files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.size));
-    let present: u64 = files.iter().map(|file| file.bytes_in(&folder.path)).sum();
+    let downloads = || files.iter().chain(&projector);
+    let total = downloads().fold(0, |sum: u64, file| sum.saturating_add(file.size));
+    let present: u64 = downloads().map(|file| file.bytes_in(&folder.path)).sum();
     // Q8_0 takes 8.5 bits a weight, beside the 16 or more of the original.
     let converted = if converts { total / 16 * 9 } else { 0 };
     check_space(&folder.path, (total - present).saturating_add(converted))?;
 
     let mut before = 0;
-    for file in &files {
+    for file in downloads() {
         let progress =
             |done| report(Progress { stage: Stage::Downloading, done: before + done, total });
         file.download(sources, &folder.path, &progress).await?;
@@ -86,16 +88,21 @@ async fn fetch(home: &Home, sources: &Sources, name: &Name, report: Report) -> R
     let (name, files) = (name.clone(), files.into_iter().map(|file| file.name).collect());
     tokio::task::spawn_blocking(move || match converts {
         true => convert(&folder, &name, files, &report),
-        false => publish(&folder, &name, files),
+        false => publish(&folder, &name, files, projector.map(|file| file.name)),
     })
     .await?
 }
 
-fn publish(folder: &Folder, name: &Name, files: Vec<String>) -> Result<Pulled> {
-    for path in files.iter().map(|file| folder.path.join(file)) {
-        library::check_magic(&path).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+fn publish(
+    folder: &Folder,
+    name: &Name,
+    files: Vec<String>,
+    projector: Option<String>,
+) -> Result<Pulled> {
+    for path in files.iter().chain(&projector).map(|file| folder.path.join(file)) {
+        check_magic(&path).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
     }
-    folder.publish(name, files)
+    folder.publish(name, files, projector)
 }
 
 #[cfg(feature = "local")]
@@ -105,10 +112,9 @@ fn convert(
     originals: Vec<String>,
     report: &Report,
 ) -> Result<Pulled> {
-    const OUTPUT: &str = "model-Q8_0.gguf";
     let progress = |done, total| report(Progress { stage: Stage::Converting, done, total });
-    super::convert::convert(&folder.path, &originals, &name.to_string(), OUTPUT, &progress)?;
-    let pulled = publish(folder, name, vec![OUTPUT.into()])?;
+    let made = super::convert::convert(&folder.path, &originals, &name.to_string(), &progress)?;
+    let pulled = publish(folder, name, vec![made.model.into()], made.projector.map(Into::into))?;
     for original in originals {
         std::fs::remove_file(folder.path.join(original))?;
     }
@@ -126,11 +132,7 @@ fn convert(_: &Folder, _: &Name, _: Vec<String>, _: &Report) -> Result<Pulled> {
 }
 
 fn check_space(folder: &Path, needed: u64) -> Result<()> {
-    #[cfg(unix)]
-    let free = rustix::fs::statvfs(folder)
-        .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-    #[cfg(not(unix))]
-    let free = u64::MAX;
+    let free = free_space(folder);
     ensure!(
         needed <= free,
         "it needs {} of disk space, and {} has {} free",

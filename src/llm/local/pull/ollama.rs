@@ -3,27 +3,12 @@
 use anyhow::{Context, Result, bail};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use serde::Deserialize;
 
 use super::download::{Listing, Remote};
 use super::sources::{Sources, read_json};
-use crate::llm::local::name::is_plain;
+use crate::llm::local::ollama_manifest::{Layer, LayerKind, Manifest};
 
 const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
-const WEIGHTS_TYPE: &str = "application/vnd.ollama.image.model";
-
-#[derive(Deserialize)]
-struct Manifest {
-    layers: Option<Vec<Layer>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Layer {
-    media_type: String,
-    digest: String,
-    size: u64,
-}
 
 pub(super) async fn list(
     sources: &Sources,
@@ -41,17 +26,19 @@ pub(super) async fn list(
         ),
         status => bail!("Ollama's registry answered {status}"),
     };
-    let weights =
-        manifest.layers.into_iter().flatten().find(|layer| layer.media_type == WEIGHTS_TYPE);
-    let Layer { digest, size, .. } = weights.context("it has no weights to download")?;
-    let sum = digest.strip_prefix("sha256:").filter(|sum| is_plain(sum));
-    let file = Remote {
-        name: "model.gguf".into(),
-        url: format!("{base}/blobs/{digest}"),
-        headers: HeaderMap::new(),
-        size,
-        sha256: Some(sum.context("its manifest has no SHA-256 digest")?.to_owned()),
-        if_refused: "Ollama's registry refuses to serve it",
+    let remote = |name: &str, layer: &Layer| {
+        let sum = layer.sha256().context("its manifest has no SHA-256 digest")?;
+        anyhow::Ok(Remote {
+            name: name.into(),
+            url: format!("{base}/blobs/sha256:{sum}"),
+            headers: HeaderMap::new(),
+            size: layer.size,
+            sha256: Some(sum.to_owned()),
+            if_refused: "Ollama's registry refuses to serve it",
+        })
     };
-    Ok(Listing { files: vec![file], converts: false })
+    let weights = manifest.layer(LayerKind::Weights).context("it has no weights to download")?;
+    let projector = manifest.layer(LayerKind::Projector).map(|it| remote("projector.gguf", it));
+    let files = vec![remote("model.gguf", weights)?];
+    Ok(Listing { files, projector: projector.transpose()?, converts: false })
 }

@@ -1,4 +1,7 @@
-//! Generates the protocol's types, without needing `protoc`.
+//! Generates the protocol's types, without needing `protoc`, and compiles the faster kernels.
+
+#[cfg(feature = "local")]
+mod kernels;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto/crabtalk.proto");
@@ -24,5 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         );
     }
     config.compile_fds(protox::compile(["crabtalk.proto"], ["proto"])?)?;
+    #[cfg(feature = "local")]
+    kernels::build()?;
     Ok(())
 }
