@@ -13,6 +13,7 @@ pub mod protocol;
 pub mod service;
 pub mod web;
 
+mod acp;
 mod blocking;
 mod catalogue;
 mod chat;

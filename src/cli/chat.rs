@@ -8,7 +8,8 @@ use futures_util::future::LocalBoxFuture;
 use super::{Context, daemon, setup};
 use crate::config::DEFAULT_AGENT;
 use crate::protocol::client::Client;
-use crate::repl::{self, Chat, Launcher, Link, Opening};
+use crate::protocol::link::{Launcher, Link};
+use crate::repl::{self, Chat, Opening};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,16 +69,29 @@ pub(super) async fn resume(context: &Context, args: ResumeArgs) -> Result<ExitCo
 
 /// Makes sure that there is a model to talk to and a daemon to serve it.
 pub(super) async fn prepare(context: &Context, partner: Partner) -> Result<(Link<'_>, Chat)> {
-    let agent = partner.agent.or(context.agent.clone()).unwrap_or_else(|| DEFAULT_AGENT.to_owned());
-    let model = partner.model.or(context.model.clone());
+    let (agent, model) = partner.resolve(context);
     let model = setup::ensure_model(context, &agent, model.as_deref()).await?;
     daemon::ensure_running(context).await?;
-    let login = context.env.get("USER").or(context.env.get("USERNAME"));
     let cwd = std::env::current_dir().context("cannot read the current folder")?;
+    let sender = login(context);
+    Ok((link(context), Chat { agent, model, sender, cwd, budget: None, plan: None }))
+}
 
-    let link = Link { home: &context.home, tcp: context.tcp, launcher: context };
-    let sender = login.unwrap_or("user").to_owned();
-    Ok((link, Chat { agent, model, sender, cwd, budget: None, plan: None }))
+pub(super) fn link(context: &Context) -> Link<'_> {
+    Link { home: &context.home, tcp: context.tcp, launcher: context }
+}
+
+/// The sender of this user's conversations.
+pub(super) fn login(context: &Context) -> String {
+    context.env.get("USER").or(context.env.get("USERNAME")).unwrap_or("user").to_owned()
+}
+
+impl Partner {
+    /// The agent, and the model if one was named.
+    pub(super) fn resolve(self, context: &Context) -> (String, Option<String>) {
+        let agent = self.agent.or(context.agent.clone());
+        (agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned()), self.model.or(context.model.clone()))
+    }
 }
 
 impl Launcher for Context {

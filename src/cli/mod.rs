@@ -1,5 +1,6 @@
 //! The command line: parses it, and hands each subcommand to its own file.
 
+mod acp;
 mod agent;
 mod browser;
 mod chat;
@@ -17,6 +18,7 @@ mod events;
 mod hub;
 mod import;
 mod init;
+mod launch;
 mod logs;
 mod mcp;
 mod memory;
@@ -81,10 +83,14 @@ enum Command {
     Resume(chat::ResumeArgs),
     /// Run one turn and print the answer
     Run(run::Args),
+    /// Serve an editor over the Agent Client Protocol
+    Acp(acp::Args),
     /// Run the daemon in the foreground
     Daemon(daemon::Args),
     /// Run the gateway alone
     Serve(serve::Args),
+    /// Start Claude Code or Codex against the gateway
+    Launch(launch::Args),
     /// Write a starter config for the gateway
     Init(init::Args),
     /// Print the gateway's API description
@@ -205,8 +211,10 @@ async fn dispatch(
         Command::Repl(args) => chat::run(context, args).await,
         Command::Resume(args) => chat::resume(context, args).await,
         Command::Run(args) => run::run(context, args).await,
+        Command::Acp(args) => acp::run(context, args).await,
         Command::Daemon(args) => daemon::run(context, args).await,
         Command::Serve(args) => serve::run(context, args).await,
+        Command::Launch(args) => launch::run(context, args).await,
         Command::Init(args) => init::run(context, args).await,
         Command::Openapi(args) => openapi::run(context, args).await,
         Command::Ctl(args) => ctl::run(context, *args).await,

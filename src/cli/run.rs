@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{Context, chat};
 use crate::chat::Microdollars;
+use crate::event::ACCEPTANCE;
 use crate::repl::{self, Once};
 
 const EXAMPLES: &str = "\
@@ -54,7 +55,7 @@ pub struct Args {
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let prompt = match &args.words[..] {
-        [] if args.accept => repl::ACCEPTANCE.to_owned(),
+        [] if args.accept => ACCEPTANCE.to_owned(),
         [word] if word == "-" => String::new(),
         words => words.join(" "),
     };

@@ -3,7 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::chat::ToolResult;
+
+/// The arguments that say most about a call, in order of preference.
+const TELLING: [&str; 8] =
+    ["command", "pattern", "path", "query", "url", "name", "prompt", "action"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallReport {
@@ -41,4 +47,21 @@ impl CallReport {
 /// Enough of a command or an output to recognise it by.
 pub fn first_line(text: &str) -> String {
     text.trim_start().lines().next().unwrap_or_default().chars().take(200).collect()
+}
+
+/// What a call with these arguments is about, for a client to show beside the tool's name.
+pub fn subject(arguments: &Value) -> String {
+    let each = |list: &str, key: &str| {
+        let items = arguments.get(list)?.as_array()?.iter();
+        Some(items.filter_map(|item| item.get(key)?.as_str()).collect::<Vec<_>>().join(", "))
+    };
+    (TELLING.iter().find_map(|key| arguments.get(key)?.as_str()).map(str::to_owned))
+        .or_else(|| each("tasks", "agent"))
+        .or_else(|| each("questions", "question"))
+        .unwrap_or_else(|| match arguments {
+            Value::Object(fields) => {
+                fields.iter().map(|(key, value)| format!("{key}={value} ")).collect()
+            }
+            other => other.as_str().unwrap_or_default().to_owned(),
+        })
 }

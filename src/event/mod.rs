@@ -9,10 +9,10 @@ pub mod todo;
 
 use std::sync::Arc;
 
-pub use call::{CallReport, Diff, first_line};
+pub use call::{CallReport, Diff, first_line, subject};
 pub use ending::{Ending, Failure, Report, Spent};
 pub use ids::{PromptId, QuestionId, SessionId};
-pub use prompt::{Attendance, Origin, Person, Role, Said};
+pub use prompt::{ACCEPTANCE, Attendance, Origin, Person, Role, Said};
 pub use question::{Answer, Approval, Choice, Query, QueryOption, Question};
 
 use crate::chat::ToolCall;
@@ -48,6 +48,8 @@ pub enum Event {
     /// All that happened before the subscription has been sent.
     CaughtUp,
     Ended(Arc<Report>),
+    /// The conversation has been given its title.
+    Titled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::PromptId;
 
+/// What the user is taken to say when they accept a plan without a word.
+pub const ACCEPTANCE: &str = "Go ahead with the plan.";
+
 /// A speaker, apart from the place where they spoke: many people share a group chat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Person {

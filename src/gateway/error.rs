@@ -63,7 +63,7 @@ impl Error {
             let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
             response.headers_mut().entry(RETRY_AFTER).or_insert(seconds.into());
         }
-        if fault.kind == FaultKind::BudgetSpent {
+        if matches!(fault.kind, FaultKind::BudgetSpent | FaultKind::TaskBudgetSpent) {
             // The official SDKs retry every other 429.
             let name = HeaderName::from_static("x-should-retry");
             response.headers_mut().insert(name, HeaderValue::from_static("false"));

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use http::Method;
 
 use super::access::Access;
-use super::admin::{keys, providers, reports, teams};
+use super::admin::{keys, leases, providers, reports, teams};
 use super::api::{calls, health, models};
 use super::dash::{assets, daemon, local_models, routing, sign_in};
 use super::docs;
@@ -64,6 +64,7 @@ static ADMIN: &[Route] = routes! {
     Admin   PATCH   "/v1/admin/keys/{name}"         => keys::update_key,
     Admin   DELETE  "/v1/admin/keys/{name}"         => keys::delete_key,
     Admin   POST    "/v1/admin/keys/{name}/rotate"  => keys::rotate_key,
+    Admin   POST    "/v1/admin/leases"              => leases::keep_lease,
     Admin   GET     "/v1/admin/teams"               => teams::list_teams,
     Admin   POST    "/v1/admin/teams"               => teams::create_team,
     Admin   GET     "/v1/admin/teams/{name}"        => teams::get_team,

@@ -16,8 +16,10 @@ struct Stored {
     tools: Vec<Tool>,
 }
 
+/// The default keeps nothing.
+#[derive(Default)]
 pub struct KnownTools {
-    path: PathBuf,
+    path: Option<PathBuf>,
     tools: Vec<Tool>,
 }
 
@@ -27,7 +29,7 @@ impl KnownTools {
         let path = home.cache().join("mcp").join(super::spec::file_name(server));
         let bytes = tokio::fs::read(&path).await.unwrap_or_default();
         let stored = serde_json::from_slice::<Stored>(&bytes).ok().filter(|s| s.version == VERSION);
-        Self { path, tools: stored.map(|stored| stored.tools).unwrap_or_default() }
+        Self { path: Some(path), tools: stored.map(|stored| stored.tools).unwrap_or_default() }
     }
 
     pub fn tools(&self) -> &[Tool] {
@@ -39,7 +41,7 @@ impl KnownTools {
             return;
         }
         self.tools.clone_from(&tools);
-        let path = self.path.clone();
+        let Some(path) = self.path.clone() else { return };
         let save = move || {
             paths::write_atomic(&path, serde_json::to_vec(&Stored { version: VERSION, tools })?)
         };

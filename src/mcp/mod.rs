@@ -6,6 +6,7 @@
 mod connection;
 mod failure;
 mod known;
+mod lent;
 mod login;
 mod oauth;
 mod process;
@@ -18,7 +19,7 @@ mod status;
 mod supervisor;
 mod tool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -26,8 +27,9 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio_util::task::TaskTracker;
 
-use crate::config::Config;
 use crate::config::project::ProjectSettings;
+use crate::config::{Config, Env, McpServer};
+use crate::event::SessionId;
 use crate::paths::Home;
 pub use login::Login;
 pub use oauth::log_out;
@@ -52,6 +54,19 @@ struct Registry {
     services: Vec<Spec>,
     servers: BTreeMap<String, Arc<Server>>,
     projects: projects::Projects,
+    lent: lent::Lent,
+}
+
+/// Dropping it stops the servers that were lent.
+pub struct Loan {
+    mcp: Mcp,
+    servers: Vec<Arc<Server>>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.mcp.registry.lock().lent.take_back(&self.servers);
+    }
 }
 
 impl Mcp {
@@ -110,11 +125,29 @@ impl Mcp {
         }
     }
 
-    /// [`Self::servers`], and those of a project that was opened.
-    pub fn servers_in(&self, project: Option<&ProjectSettings>) -> Vec<Arc<Server>> {
-        let Registry { servers, projects, .. } = &*self.registry.lock();
+    /// Starts a client's servers for one conversation, in the client's environment if it sent one.
+    pub fn lend(&self, session: SessionId, servers: &[McpServer], env: Option<&Env>) -> Loan {
+        let Registry { config, lent, .. } = &mut *self.registry.lock();
+        let servers = match config {
+            Some(config) => lent.start(&self.home, config, session, servers, env, &self.tasks),
+            None => Vec::new(),
+        };
+        Loan { mcp: self.clone(), servers }
+    }
+
+    /// [`Self::servers`], then those of a project that was opened, then those that are lent to a
+    /// conversation. Of two with one name, the first counts.
+    pub fn servers_in(
+        &self,
+        project: Option<&ProjectSettings>,
+        session: Option<SessionId>,
+    ) -> Vec<Arc<Server>> {
+        let Registry { servers, projects, lent, .. } = &*self.registry.lock();
         let own = project.into_iter().flat_map(|project| projects.servers(project));
-        servers.values().chain(own.filter(|it| !servers.contains_key(it.name()))).cloned().collect()
+        let lent = session.into_iter().flat_map(|session| lent.servers(session));
+        let mut names = BTreeSet::new();
+        let all = servers.values().chain(own).chain(lent);
+        all.filter(|server| names.insert(server.name().to_owned())).cloned().collect()
     }
 
     /// The state of each enabled server and discovered service, by name.
@@ -126,6 +159,7 @@ impl Mcp {
     pub async fn shutdown(&self) {
         let mut registry = std::mem::take(&mut *self.registry.lock());
         registry.projects.stop_where(|_| true);
+        registry.lent.stop_all();
         registry.servers.values().for_each(|server| server.stop());
         self.tasks.close();
         self.tasks.wait().await;

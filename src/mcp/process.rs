@@ -76,7 +76,7 @@ impl Process {
             stderr_tail: Arc::default(),
             stderr_closed: CancellationToken::new(),
         };
-        let server = spec.name().to_owned();
+        let server = (!spec.is_lent).then(|| spec.name().to_owned());
         tokio::spawn(log(
             server.clone(),
             errors,
@@ -122,7 +122,7 @@ impl Process {
 
 /// The lines of `output` that are JSON-RPC. Many servers also print their log there.
 fn messages(
-    server: String,
+    logged_as: Option<String>,
     output: impl AsyncRead + Unpin,
 ) -> impl Stream<Item = io::Result<impl Buf>> + Unpin {
     #[derive(Deserialize)]
@@ -138,7 +138,10 @@ fn messages(
     let is_message = move |line: &Bytes| {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         let is_message = line.starts_with(b"{") && serde_json::from_slice::<Envelope>(line).is_ok();
-        if !is_message && !line.is_empty() {
+        if !is_message
+            && !line.is_empty()
+            && let Some(server) = &logged_as
+        {
             tracing::warn!(
                 "MCP server {server:?} wrote a line that is not JSON-RPC: {:?}",
                 printable(line)
@@ -150,7 +153,7 @@ fn messages(
 }
 
 async fn log(
-    server: String,
+    logged_as: Option<String>,
     errors: ChildStderr,
     stderr_tail: Arc<Mutex<VecDeque<String>>>,
     _open: DropGuard,
@@ -162,7 +165,9 @@ async fn log(
     {
         let line = printable(&std::mem::take(&mut bytes));
         if !line.is_empty() {
-            tracing::info!("MCP server {server:?}: {line:?}");
+            if let Some(server) = &logged_as {
+                tracing::info!("MCP server {server:?}: {line:?}");
+            }
             let mut lines = stderr_tail.lock();
             if lines.len() == STDERR_TAIL_LINES {
                 lines.pop_front();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::config::{Config, McpServer, Source};
+use crate::config::{Config, Env, McpServer, Source};
 use crate::paths::{self, Home};
 
 #[derive(Clone, PartialEq)]
@@ -17,6 +17,8 @@ pub struct Spec {
     pub announced: Option<SystemTime>,
     /// When its package's clone was last replaced.
     installed: Option<SystemTime>,
+    /// A client lent it, so nothing that it says is kept, in the cache or in the log.
+    pub is_lent: bool,
 }
 
 impl Spec {
@@ -50,7 +52,20 @@ impl Spec {
         let sharing =
             config.packages.iter().filter(|p| repo.is_some() && p.repo.as_deref() == repo);
         let installed = sharing.filter_map(|package| package.installed).max();
-        Self { settings: settings.clone(), env, cwd, announced: None, installed }
+        Self { settings: settings.clone(), env, cwd, announced: None, installed, is_lent: false }
+    }
+
+    pub fn lent(config: &Config, settings: &McpServer, client: Option<&Env>) -> Self {
+        let env = config.child_env_from(client).into_iter().chain(settings.env.clone()).collect();
+        let cwd = settings.cwd.clone().unwrap_or_default();
+        Self {
+            settings: settings.clone(),
+            env,
+            cwd,
+            announced: None,
+            installed: None,
+            is_lent: true,
+        }
     }
 
     fn announced_by(file: &Path) -> Option<Self> {
@@ -64,6 +79,7 @@ impl Spec {
             cwd: PathBuf::new(),
             announced: Some(file.metadata().ok()?.modified().ok()?),
             installed: None,
+            is_lent: false,
         })
     }
 }

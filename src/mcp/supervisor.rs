@@ -35,7 +35,10 @@ pub struct Supervisor {
 impl Supervisor {
     pub async fn run(self) {
         let (name, stop) = (self.spec.name(), &self.signals.stop);
-        let mut known = KnownTools::load(&self.home, name).await;
+        let mut known = match self.spec.is_lent {
+            true => KnownTools::default(),
+            false => KnownTools::load(&self.home, name).await,
+        };
         self.publisher
             .send_modify(|now| now.tools = RemoteTool::adapt_all(name, known.tools()).into());
         let mut failures = 0;
@@ -50,7 +53,8 @@ impl Supervisor {
             failures = if was_stable { 0 } else { failures };
             oauth::note_missed_scopes(&self.home, name, &failure).await;
             let (state, error) = (failure.state(), link.explain(&failure, name).await);
-            tracing::warn!("MCP server {name:?} is down: {error}");
+            let logged = if self.spec.is_lent { "see its settings in the editor" } else { &error };
+            tracing::warn!("MCP server {name:?} is down: {logged}");
             self.publisher
                 .send_modify(|now| (now.state, now.error, now.peer) = (state, Some(error), None));
             link.close().await;

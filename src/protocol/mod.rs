@@ -3,6 +3,7 @@
 pub mod client;
 pub mod follower;
 pub(crate) mod frame;
+pub(crate) mod link;
 
 use std::fmt;
 

@@ -7,10 +7,10 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, List, ListState, Paragraph};
 
-use super::link::Link;
 use super::usage::counted;
 use super::{look, recap};
 use crate::event::SessionId;
+use crate::protocol::link::Link;
 use crate::protocol::wire::{ConversationInfo, HistoryEntry};
 use crate::terminal::{self, Field, FullScreen, one_line, pad, theme, width};
 

@@ -24,9 +24,6 @@ pub struct Chat {
     pub plan: Option<bool>,
 }
 
-/// What the user is taken to say when they accept a plan without a word.
-pub const ACCEPTANCE: &str = "Go ahead with the plan.";
-
 /// Reads `2`, `0.50` or `$0.50`.
 pub fn parse_budget(text: &str) -> Result<Microdollars> {
     let dollars = text.trim().trim_start_matches('$').parse::<f64>().ok();

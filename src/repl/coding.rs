@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::chat::{ACCEPTANCE, parse_budget};
+use super::chat::parse_budget;
 use super::undo::{Undo, print_diff};
 use super::{Flow, Repl, tool, trust, usage};
 use crate::config::Env;
+use crate::event::ACCEPTANCE;
 use crate::event::todo::TodoList;
 use crate::protocol::client::Client;
 use crate::protocol::{Request, wire};

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use rustyline::ExternalPrinter;
 
 use super::editor::{Editor, Entry, Suggestion};
-use super::link::Link;
 use super::outbox::{self, Outbox};
 use super::signals::Signals;
 use super::{Chat, look};
+use crate::protocol::link::Link;
 use crate::terminal::Output;
 
 pub struct Input {

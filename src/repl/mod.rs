@@ -11,7 +11,6 @@ mod coding;
 mod commands;
 mod editor;
 mod input;
-mod link;
 mod look;
 mod markdown;
 mod once;
@@ -31,10 +30,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ratatui::text::{Line, Span};
 
-pub use chat::{ACCEPTANCE, Chat, parse_budget};
+pub use chat::{Chat, parse_budget};
 use editor::Entry;
 use input::Input;
-pub use link::{Launcher, Link};
 pub use once::{Once, once};
 use signals::INTERRUPTED;
 use turn::Begin;
@@ -43,6 +41,7 @@ pub use undo::{Undo, print_diff};
 
 use crate::event::SessionId;
 use crate::protocol::follower::Follower;
+use crate::protocol::link::Link;
 use crate::protocol::wire;
 use crate::terminal::{self, Output, one_line, theme};
 

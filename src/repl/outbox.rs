@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use ratatui::text::{Line, Span};
 
-use super::link::Link;
 use super::look;
 use crate::protocol::client::Client;
+use crate::protocol::link::Link;
 use crate::protocol::{Request, Response, wire};
 use crate::terminal::{clip, one_line, theme};
 

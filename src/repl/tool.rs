@@ -8,6 +8,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::look::{INDENT, shorten};
 use super::usage::duration;
+use crate::event::subject;
 use crate::event::todo::{Progress, TodoList};
 use crate::protocol::wire;
 use crate::terminal::{clean, clip, hang, one_line, theme, visible};
@@ -16,10 +17,6 @@ const OUTPUT_LINES: usize = 4;
 const DIFF_LINES: usize = 40;
 const NEW_FILE_LINES: usize = 12;
 const DIFF_CONTEXT: usize = 2;
-
-/// The arguments that say most about a call, in order of preference.
-const TELLING: [&str; 8] =
-    ["command", "pattern", "path", "query", "url", "name", "prompt", "action"];
 
 pub struct Call {
     pub id: String,
@@ -103,24 +100,7 @@ impl Call {
         if let Some(list) = &self.todo {
             return list.progress();
         }
-        let each = |list: &str, key: &str| {
-            let items = self.arguments.get(list)?.as_array()?.iter();
-            Some(items.filter_map(|item| item.get(key)?.as_str()).collect::<Vec<_>>().join(", "))
-        };
-        let subject = (TELLING.iter().find_map(|key| self.text(key)).map(str::to_owned))
-            .or_else(|| each("tasks", "agent"))
-            .or_else(|| each("questions", "question"))
-            .unwrap_or_else(|| match &self.arguments {
-                Value::Object(fields) => {
-                    fields.iter().map(|(key, value)| format!("{key}={value} ")).collect()
-                }
-                other => other.as_str().unwrap_or_default().to_owned(),
-            });
-        one_line(&visible(subject.trim()).replace('\n', " ↵ "))
-    }
-
-    fn text(&self, key: &str) -> Option<&str> {
-        self.arguments.get(key)?.as_str()
+        one_line(&visible(subject(&self.arguments).trim()).replace('\n', " ↵ "))
     }
 }
 

@@ -8,7 +8,6 @@ use ratatui::text::{Line, Span};
 use tokio::time::MissedTickBehavior;
 
 use super::ask::Ask;
-use super::link::{Link, RESTART_GRACE};
 use super::signals::Signals;
 use super::typing::TypeAhead;
 use super::view::{Foot, View};
@@ -16,6 +15,7 @@ use super::{Chat, look, tool};
 use crate::event::{PromptId, SessionId};
 use crate::protocol::client::Client;
 use crate::protocol::follower::{self, Follower, is_outage};
+use crate::protocol::link::{Link, RESTART_GRACE};
 use crate::protocol::wire::{self, PromptState};
 use crate::protocol::{Event, Request};
 use crate::terminal::{self, Output, RawMode, one_line, theme};

@@ -336,8 +336,9 @@ impl Actor {
         let (id, catalog) = (self.place.id, self.shared.store.catalog.clone());
         let save =
             move |log: &mut Log| log.set_title(&title, |name| catalog.lock().rename(id, name));
-        if let Err(error) = log.with(save).await {
-            tracing::warn!("cannot save the title of session {id}: {error:#}");
+        match log.with(save).await {
+            Ok(()) => self.audience.emit(Event::Titled),
+            Err(error) => tracing::warn!("cannot save the title of session {id}: {error:#}"),
         }
     }
 

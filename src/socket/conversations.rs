@@ -10,6 +10,7 @@ use prost::Message as _;
 
 use super::events::{call_info, job_of};
 use crate::blocking;
+use crate::chat::Content;
 use crate::event::{Ending, SessionId};
 use crate::paths::project_root;
 use crate::protocol::frame::MAX_FRAME;
@@ -77,7 +78,8 @@ fn at_most(count: u32) -> usize {
 
 pub fn history_entry(entry: &Entry) -> wire::HistoryEntry {
     let Entry { message, prompt, .. } = entry;
-    let (role, content) = match message.tool_results().next() {
+    let result = message.tool_results().next();
+    let (role, content) = match result {
         Some(result) => ("tool", result.text()),
         None if entry.is_reply() => ("assistant", message.text()),
         None if prompt.as_ref().is_some_and(|it| it.origin == crate::event::Origin::Hook) => {
@@ -85,6 +87,10 @@ pub fn history_entry(entry: &Entry) -> wire::HistoryEntry {
         }
         None => ("user", message.text()),
     };
+    let thinking = message.blocks.iter().filter_map(|block| match &block.content {
+        Content::Thinking(text) => Some(text.as_str()),
+        _ => None,
+    });
     wire::HistoryEntry {
         role: role.into(),
         content,
@@ -92,6 +98,10 @@ pub fn history_entry(entry: &Entry) -> wire::HistoryEntry {
         prompt: entry.prompt_id().map(|id| id.0),
         job: prompt.as_ref().and_then(|prompt| job_of(prompt.origin)),
         error: None,
+        typed: prompt.as_ref().and_then(|prompt| prompt.typed.clone()),
+        thinking: thinking.collect(),
+        call_id: result.map(|result| result.call_id.clone()).unwrap_or_default(),
+        is_error: result.is_some_and(|result| result.is_error),
     }
 }
 
@@ -99,14 +109,20 @@ fn changed_at(place: &Located) -> Result<Timestamp> {
     Ok(Timestamp::try_from(place.path.metadata()?.modified()?)?)
 }
 
-fn describe(place: &Located) -> Result<wire::ConversationInfo> {
+/// This blocks.
+pub fn describe(place: &Located) -> Result<wire::ConversationInfo> {
     let (header, changed) = (Header::read(&place.path)?, changed_at(place)?);
     let created = header.created_at.parse::<Timestamp>().ok().filter(|_| header.version > 0);
     let lived = created
         .map_or(0, |created| changed.duration_since(created).as_secs().max(0).unsigned_abs());
     let day_of = |moment: Timestamp| moment.to_zoned_datetime(TimeZone::system()).date();
     let (day, today) = (day_of(changed), day_of(Timestamp::now()));
+    let last = transcript::last_prompt(&place.path);
+    let (cwd, prompt) = last.map(|it| (it.cwd, it.prompt)).unwrap_or_default();
     Ok(wire::ConversationInfo {
+        cwd: cwd.map(|cwd| cwd.display().to_string()).unwrap_or_default(),
+        plan: prompt.is_some_and(|prompt| prompt.plans()),
+        updated_at: format!("{changed:.0}"),
         session: place.id.0,
         agent: place.agent.clone(),
         sender: place.sender.clone(),

@@ -3,9 +3,9 @@
 use super::answers;
 use super::sessions::task_state;
 use crate::chat::{ToolCall, Usage};
-use crate::event::{CallReport, Ending, Event, Origin, Report, Said, first_line};
+use crate::event::{CallReport, Ending, Event, Failure, Origin, Report, Said, first_line};
 use crate::protocol::wire::stream_event::Event as Wire;
-use crate::protocol::wire::{self, AgentEventKind, PromptState};
+use crate::protocol::wire::{self, AgentEventKind, PromptState, TurnLimit};
 use crate::session::Broadcast;
 
 const SKIPPED: &str = "some output is left out here; all of it is in the conversation";
@@ -35,7 +35,7 @@ pub fn to_wire(agent: &str, event: Event) -> Option<Wire> {
         Event::Skipped => Wire::Notice(wire::StreamNotice { content: SKIPPED.into() }),
         Event::CaughtUp => Wire::CaughtUp(wire::CaughtUpEvent {}),
         Event::Ended(report) => Wire::End(end(agent, &report)),
-        Event::Task(..) => return None,
+        Event::Task(..) | Event::Titled => return None,
     })
 }
 
@@ -84,6 +84,12 @@ pub fn end(agent: &str, report: &Report) -> wire::StreamEnd {
         cancelled: matches!(ending, Ending::Cancelled),
         paused: matches!(ending, Ending::Paused),
         plan: report.is_plan,
+        limit: match ending {
+            Ending::Failed(Failure::TokenLimit) => TurnLimit::OutputTokens,
+            Ending::Failed(Failure::StepLimit(_)) => TurnLimit::ModelCalls,
+            _ => TurnLimit::NoLimit,
+        }
+        .into(),
     }
 }
 

@@ -8,6 +8,7 @@ mod daemon;
 mod events;
 mod listen;
 mod memories;
+mod open;
 mod packages;
 mod peer;
 mod people;

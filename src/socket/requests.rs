@@ -49,6 +49,9 @@ pub async fn handle(daemon: &Daemon, request: Request, peer: &Peer) -> Result<Op
         }
         Request::Reindex(_) => done(super::memories::reindex(sessions).await?),
 
+        Request::Open(wanted) => {
+            return Box::pin(super::open::hold(daemon, wanted, peer)).await.map(|()| None);
+        }
         Request::Sessions(_) => Response::Sessions(super::sessions::loaded(sessions)),
         Request::Kill(target) => done(sessions.kill(SessionId(target.session)).await?),
         Request::Compact(target) => Response::Compact(wire::CompactResponse {

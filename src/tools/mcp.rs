@@ -52,7 +52,7 @@ impl Tool for McpTools {
         Box::pin(async move {
             self.0.discover().await;
             context.project.iter().for_each(|project| self.0.open_project(project));
-            let servers = self.0.servers_in(context.project.as_deref());
+            let servers = self.servers(context);
             let allowed = servers.iter().filter(|server| in_scope(context, server));
             join_all(allowed.map(|server| server.prepare()).collect::<Vec<_>>()).await;
             offer(context, &self.shelves(context))
@@ -109,9 +109,15 @@ impl Tool for McpTools {
 }
 
 impl McpTools {
+    /// What an editor lends is the owner's, whoever else speaks in that conversation.
+    fn servers(&self, context: &Context) -> Vec<Arc<Server>> {
+        let session = context.space.is_owners().then_some(context.session);
+        self.0.servers_in(context.project.as_deref(), session)
+    }
+
     /// The servers in scope.
     fn shelves(&self, context: &Context) -> Vec<Shelf> {
-        let servers = self.0.servers_in(context.project.as_deref());
+        let servers = self.servers(context);
         let allowed = servers.into_iter().filter(|server| in_scope(context, server));
         allowed.map(|server| Shelf { tools: server.tools(), server }).collect()
     }

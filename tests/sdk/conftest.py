@@ -11,6 +11,7 @@ import pytest
 
 from .clients import Sdks
 from .clouds import Clouds
+from .household import Household
 from .scripted import Providers
 from .settings import CONFIG, environment
 
@@ -69,3 +70,14 @@ def sdks(clouds: Clouds, tmp_path_factory: pytest.TempPathFactory) -> Iterator[S
                 yield Sdks(url, gpt, claude)
         finally:
             gateway.kill()
+
+
+@pytest.fixture
+def household(
+    providers: Providers, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Household]:
+    household = Household(tmp_path_factory.mktemp("user"), providers)
+    monkeypatch.setattr(providers, "improvise", household.play)
+    yield household
+    household.stop()
+    assert not household.replies

@@ -1,6 +1,7 @@
 //! The admin API: keys, teams, providers, usage, budgets, logs and metrics, behind the admin token.
 
 pub mod keys;
+pub mod leases;
 pub mod patch;
 pub mod providers;
 pub mod reports;
@@ -18,6 +19,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
         keys::update_key,
         keys::delete_key,
         keys::rotate_key,
+        leases::keep_lease,
         teams::list_teams,
         teams::create_team,
         teams::get_team,

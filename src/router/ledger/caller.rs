@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use ring::digest::SHA256;
 
 use super::settings::{Limits, Settings};
+use super::task::Task;
 use crate::config::ledger::{AGENT_PREFIX, ANONYMOUS, Key, PERSON_PREFIX, TEAM_PREFIX, Team};
 use crate::store::Digest;
 
@@ -18,6 +19,8 @@ pub struct Caller {
     /// Sets its cached replies apart, also from those of an earlier key of the same name.
     pub(super) identity: Digest,
     pub(super) team: Option<Arc<Self>>,
+    /// The budget of a lease.
+    pub(super) task: Option<Arc<Task>>,
     models: Vec<String>,
     providers: Option<Vec<String>>,
     expires_at: Option<Timestamp>,
@@ -30,6 +33,7 @@ impl Caller {
             limits: settings.limits(&key.name, Some(key)),
             identity: secret,
             team: None,
+            task: None,
             models: key.models.clone(),
             providers: key.providers.clone(),
             expires_at: key.expires_at,
@@ -45,10 +49,14 @@ impl Caller {
         )
     }
 
+    pub(super) fn leased(name: &str, secret: Digest, task: Arc<Task>, settings: &Settings) -> Self {
+        Self { identity: secret, task: Some(task), ..Self::keyless(name, settings) }
+    }
+
     /// An account that only limits the calls of others.
     pub(super) fn sponsor(name: String, limits: Limits) -> Self {
-        let (identity, team, models, providers, expires_at) = Default::default();
-        Self { name: name.into(), limits, identity, team, models, providers, expires_at }
+        let (identity, team, task, models, providers, expires_at) = Default::default();
+        Self { name: name.into(), limits, identity, team, task, models, providers, expires_at }
     }
 
     pub(super) fn of_team(name: &str, team: &Team) -> Self {

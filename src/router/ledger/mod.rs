@@ -15,6 +15,7 @@ mod dynamic;
 mod entries;
 mod freshness;
 pub mod labels;
+mod leases;
 mod metrics;
 mod owner;
 mod payers;
@@ -45,6 +46,8 @@ pub use self::dynamic::EditError;
 pub use self::entries::Source;
 use self::freshness::LiveCatalog;
 use self::labels::LabelQuota;
+use self::leases::Leases;
+pub use self::leases::{LEASE_PREFIX, Lease};
 use self::metrics::Metrics;
 pub use self::payers::Payers;
 use self::refusals::RefusalQuota;
@@ -74,6 +77,7 @@ pub struct Ledger {
     catalog: Arc<LiveCatalog>,
     alerts: AlertState,
     labels: LabelQuota,
+    leases: Leases,
     refusals: RefusalQuota,
     stored_turns: StoredTurns,
     metrics: Metrics,
@@ -116,6 +120,7 @@ impl Ledger {
             locks: Locks::default(),
             alerts: AlertState::default(),
             labels: LabelQuota::default(),
+            leases: Leases::default(),
             refusals: RefusalQuota::default(),
             stored_turns: StoredTurns::default(),
             metrics: Metrics::default(),
@@ -167,6 +172,11 @@ impl Ledger {
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Fault> {
         self.catalog.keep_fresh().await;
         let mut found = self.catalog.load().find(headers);
+        if found.as_ref().is_none_or(|caller| caller.is_anonymous())
+            && let Some(leased) = self.leases.find(headers)
+        {
+            return leased;
+        }
         let looks_issued = || presented_secrets(headers).any(entries::looks_issued);
         if found.as_ref().is_none_or(|caller| caller.is_anonymous() && looks_issued()) {
             // The key may have been made a moment ago, by another gateway.
@@ -190,6 +200,15 @@ impl Ledger {
             }
         };
         Err(Fault::new(FaultKind::Unauthorized, refusal))
+    }
+
+    /// Grants or renews a lease, and returns what it has spent.
+    pub fn lease(&self, lease: &Lease<'_>) -> Result<Microdollars, Fault> {
+        self.leases.keep(lease, &self.catalog.load().settings)
+    }
+
+    pub fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
     }
 
     /// The caller as which an agent's model calls are metered.

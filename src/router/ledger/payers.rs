@@ -18,7 +18,8 @@ pub struct Payers {
 impl Payers {
     pub fn new(caller: Arc<Caller>) -> Self {
         let labels = Labels { team: caller.team_name().map(Arc::from), ..Labels::default() };
-        Self { labels, sponsors: caller.team.iter().cloned().collect(), caller, tasks: Vec::new() }
+        let tasks = caller.task.iter().cloned().collect();
+        Self { labels, sponsors: caller.team.iter().cloned().collect(), caller, tasks }
     }
 
     pub fn add(&mut self, sponsor: Arc<Caller>) {

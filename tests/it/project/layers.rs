@@ -5,7 +5,8 @@ use super::imports::{Tree, circles};
 use super::{files, root};
 
 /// What may name the protocol's messages: its server and its clients.
-const SPEAK_WIRE: [&str; 9] = [
+const SPEAK_WIRE: [&str; 10] = [
+    "acp/",
     "protocol/",
     "socket/",
     "cli/",

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
+use super::client::Client;
+use super::{Request, wire};
 use crate::event::SessionId;
 use crate::expect;
 use crate::paths::Home;
-use crate::protocol::client::Client;
-use crate::protocol::{Request, wire};
 
 /// How long a daemon that someone else is restarting gets to come back before we start one.
-pub(super) const RESTART_GRACE: Duration = Duration::from_secs(2);
+pub const RESTART_GRACE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Link<'a> {
@@ -29,7 +29,7 @@ pub trait Launcher {
 
 impl Link<'_> {
     /// Connects only if the daemon is up.
-    pub(super) async fn try_connect(&self) -> Result<Client> {
+    pub async fn try_connect(&self) -> Result<Client> {
         if self.tcp {
             Client::connect_tcp(self.home).await
         } else {
@@ -37,7 +37,7 @@ impl Link<'_> {
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<Client> {
+    pub async fn connect(&self) -> Result<Client> {
         for _ in 0..RESTART_GRACE.as_millis() / RETRY.as_millis() {
             match self.try_connect().await {
                 Ok(client) => return Ok(client),
@@ -48,7 +48,7 @@ impl Link<'_> {
     }
 
     /// Newest first.
-    pub(super) async fn conversations(
+    pub async fn conversations(
         &self,
         filter: wire::ListConversationsMsg,
     ) -> Result<Vec<wire::ConversationInfo>> {
@@ -56,33 +56,29 @@ impl Link<'_> {
         Ok(expect!(client, Request::ListConversations(filter) => ConversationList)?.conversations)
     }
 
-    pub(super) async fn is_deleted(&self, session: SessionId) -> bool {
+    pub async fn is_deleted(&self, session: SessionId) -> bool {
         let error = self.history(session, 1).await.err();
         error.is_some_and(|it| it.downcast_ref::<wire::ErrorMsg>().is_some_and(|it| it.code == 404))
     }
 
-    pub(super) async fn is_busy(&self, session: SessionId) -> Result<bool> {
+    pub async fn is_busy(&self, session: SessionId) -> Result<bool> {
         let mut client = self.connect().await?;
         let loaded = expect!(client, Request::Sessions(Default::default()) => Sessions)?.sessions;
         Ok(loaded.iter().any(|it| it.id == session.0 && it.active))
     }
 
-    pub(super) async fn history(
-        &self,
-        session: SessionId,
-        last: u32,
-    ) -> Result<Vec<wire::HistoryEntry>> {
+    pub async fn history(&self, session: SessionId, last: u32) -> Result<Vec<wire::HistoryEntry>> {
         let mut client = self.connect().await?;
         Ok(expect!(client, Request::GetHistory(wire::GetHistoryMsg { session: session.0, last }) => History)?.entries)
     }
 
-    pub(super) async fn agents(&self) -> Result<Vec<wire::AgentInfo>> {
+    pub async fn agents(&self) -> Result<Vec<wire::AgentInfo>> {
         let mut client = self.connect().await?;
         Ok(expect!(client, Request::ListAgents(wire::ListAgentsMsg {}) => AgentList)?.agents)
     }
 
     /// Each usable model once, with its first provider.
-    pub(super) async fn models(&self) -> Result<Vec<wire::ModelInfo>> {
+    pub async fn models(&self) -> Result<Vec<wire::ModelInfo>> {
         let mut client = self.connect().await?;
         let mut models =
             expect!(client, Request::ListModels(wire::ListModelsMsg {}) => ModelList)?.models;
@@ -91,20 +87,20 @@ impl Link<'_> {
         Ok(models)
     }
 
-    pub(super) async fn all_skills(&self, cwd: &Path) -> Result<Vec<wire::SkillInfo>> {
+    pub async fn all_skills(&self, cwd: &Path) -> Result<Vec<wire::SkillInfo>> {
         let (mut client, cwd) = (self.connect().await?, cwd.to_str().map(str::to_owned));
         Ok(expect!(client, Request::ListSkills(wire::ListSkillsMsg { cwd }) => SkillList)?.skills)
     }
 
     /// The skills that can be run, named as they are typed.
-    pub(super) async fn skills(&self, cwd: &Path) -> Result<Vec<wire::SkillInfo>> {
+    pub async fn skills(&self, cwd: &Path) -> Result<Vec<wire::SkillInfo>> {
         let mut skills = self.all_skills(cwd).await?;
         skills.retain(|skill| skill.enabled && skill.problem.is_empty());
         skills.iter_mut().for_each(|skill| skill.name = skill.name.replace(' ', "-"));
         Ok(skills)
     }
 
-    pub(super) async fn stats(&self) -> Result<wire::DaemonStats> {
+    pub async fn stats(&self) -> Result<wire::DaemonStats> {
         let mut client = self.connect().await?;
         expect!(client, Request::GetStats(wire::GetStats {}) => Stats)
     }
