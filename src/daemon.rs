@@ -109,6 +109,7 @@ fn assemble(
         Cron::new(&home, sessions_of(cron), outbox.clone(), jiff::tz::TimeZone::system())
     });
 
+    router.host(session::AsModel::new(&cron.sessions));
     mcp.apply(config.current());
     let (servers, jobs) = (mcp.clone(), cron.clone());
     config.subscribe(move |config| {

@@ -42,6 +42,8 @@ pub enum Origin {
     Job(u64),
     /// Another agent delegated it.
     Task,
+    /// An app that calls the agent as a model.
+    App,
     /// A package's set-up.
     Setup,
     /// A hook that failed at the end of the turn, which it sends back to work.

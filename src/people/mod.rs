@@ -19,6 +19,9 @@ pub use chats::Claim;
 use chats::{Chats, Readers};
 pub use space::{Holder, Space};
 
+/// Starts the account of a key that calls an agent as a model.
+pub const KEY_ACCOUNT: &str = "key:";
+
 #[derive(Clone)]
 pub struct People {
     home: Home,
@@ -31,7 +34,8 @@ pub fn identify(config: &Config, claim: &Claim) -> Person {
     let is_owner = match config.person_with(&claim.id) {
         Some((_, listed)) => listed.owner,
         None => {
-            let lists_owner = config.owner().is_some_and(|(_, owner)| !owner.accounts.is_empty());
+            let mut owners = config.owner().into_iter().flat_map(|(_, owner)| &owner.accounts);
+            let lists_owner = owners.any(|account| !account.starts_with(KEY_ACCOUNT));
             !(claim.guest || claim.in_chat && lists_owner)
         }
     };

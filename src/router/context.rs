@@ -11,7 +11,7 @@ pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 #[derive(Clone, Debug)]
 pub struct CallContext {
     /// The call is admitted and settled against all of them at once. Its usage is listed under the
-    /// first, which is an agent or a client.
+    /// first, which is an agent, a client or a key.
     pub accounts: Vec<Account>,
     pub destinations: Destinations,
     /// Calls with the same key go to the same healthy deployment, whose prompt cache they share.
@@ -26,6 +26,8 @@ pub enum Account {
     Agent(String),
     /// An HTTP client that the ledger has authenticated.
     Client(Arc<Caller>),
+    /// A key for which an agent works, by name.
+    Key(String),
     /// A person for whom an agent works, by name.
     Person(String),
     Task(Arc<Task>),

@@ -13,6 +13,7 @@ mod embed;
 mod failure;
 pub(crate) mod form;
 mod health;
+mod hosted;
 pub mod ledger;
 mod measure;
 mod media;
@@ -33,6 +34,8 @@ pub use self::client::{ClientCall, ClientReply, Payload, Route};
 pub use self::context::{Account, CallContext, Destinations};
 pub use self::embed::RoutedEmbedder;
 pub use self::failure::{ErrorReply, Failure};
+use self::hosted::Hosted;
+pub use self::hosted::{AgentCall, Agents};
 pub use self::ledger::Task;
 use self::ledger::{Caller, Ledger, Payers};
 pub use self::table::Model;
@@ -46,6 +49,7 @@ pub struct Router {
     table: ArcSwap<Table>,
     ledger: Arc<Ledger>,
     runner: Runner,
+    hosted: Hosted,
     http: crate::http::Client,
 }
 
@@ -61,7 +65,7 @@ impl Router {
         let runner = Runner::new(home, &config);
         let empty = Table::empty(config.clone(), runner.clone(), http.clone());
         let table = ArcSwap::from_pointee(rebuild(&empty, config, &ledger));
-        let router = Arc::new(Self { table, ledger, runner, http });
+        let router = Arc::new(Self { table, ledger, runner, hosted: Hosted::default(), http });
         let ledger = Arc::downgrade(&router.ledger);
         live.guard(move |config| ledger.upgrade().map_or(Ok(()), |ledger| ledger.check(config)));
         let weak = Arc::downgrade(&router);
@@ -95,7 +99,19 @@ impl Router {
     }
 
     pub async fn models_for(&self, caller: &Caller) -> Vec<Model> {
-        self.table().models(Some(caller)).await
+        let table = self.table();
+        let mut models = table.models(Some(caller)).await;
+        models.extend(self.hosted.models(&table.config, caller));
+        models
+    }
+
+    /// Makes `agents` answer for the models `agent/NAME`.
+    pub fn host(&self, agents: Arc<dyn Agents>) {
+        self.hosted.set(agents);
+    }
+
+    pub fn names_agent(&self, model: &str) -> bool {
+        self.table().agent(model).is_some()
     }
 
     pub async fn context_window(&self, model: &str) -> Option<u32> {
@@ -121,12 +137,14 @@ impl Router {
         let mut payers = Payers::new(match accounts.next() {
             Some(Account::Agent(name)) => self.ledger.agent(name).await,
             Some(Account::Client(caller)) => caller.clone(),
+            Some(Account::Key(name)) => self.ledger.employer(name).await?,
             _ => return Err(Fault::invalid("the call names no agent or client to bill")),
         });
         for account in accounts {
             match account {
                 Account::Agent(name) => payers.add(self.ledger.delegator(name)),
                 Account::Client(caller) => payers.add(caller.clone()),
+                Account::Key(name) => payers.add(self.ledger.employer(name).await?),
                 Account::Person(name) => {
                     payers.labels.user = ledger::labels::user(name);
                     payers.add(self.ledger.person(name));

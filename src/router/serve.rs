@@ -12,17 +12,15 @@ use super::client::{ClientCall, ClientReply, Payload, Route};
 use super::failure::Failure;
 use super::ledger::{Call, Demand, Reservation, labels};
 use super::media::MediaRequest;
-use super::output::{JSON, Output, OutputBody};
+use super::output::{BUFFERING, JSON, Output, OutputBody};
 use super::table::{Candidates, Table, shortened};
-use super::{CallContext, Router, measure, settlement};
+use super::{CallContext, Router, hosted, measure, settlement};
 use crate::chat::Fault;
 use crate::llm::dialect::{Format, Inbound, without_stalling};
 use crate::llm::provider::Endpoint;
 
 const CACHE: HeaderName = HeaderName::from_static("x-crabtalk-cache");
 const PROVIDER: HeaderName = HeaderName::from_static("x-crabtalk-provider");
-/// Asks an nginx in front of us not to buffer.
-const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
 impl Router {
     pub async fn serve(&self, call: &ClientCall<'_>, body: Bytes) -> Result<ClientReply, Failure> {
@@ -46,6 +44,9 @@ impl Router {
     ) -> Result<ClientReply, Failure> {
         let inbound = self.parse(call, format, body)?;
         let table = self.table();
+        if let Some(agent) = table.agent(inbound.model()) {
+            return Box::pin(self.serve_agent(&table, call, agent, &inbound)).await;
+        }
         let conversation = table.has_choice(inbound.model()).then(|| inbound.conversation());
         let sticky = conversation.flatten().map(|hash| {
             Box::new(CallContext {
@@ -96,6 +97,27 @@ impl Router {
             self.ledger.cache_put(key, Bytes::copy_from_slice(body)).await;
         }
         Ok(reply)
+    }
+
+    /// The request is let in under the key's limits, and is booked without tokens or cost.
+    async fn serve_agent(
+        &self,
+        table: &Table,
+        call: &ClientCall<'_>,
+        agent: &str,
+        inbound: &Inbound,
+    ) -> Result<ClientReply, Failure> {
+        let agents = self.hosted.permit(&table.config, call.caller, agent);
+        let agents = agents.map_err(|fault| self.refuse(call, inbound.model(), fault))?;
+        let model = table.resolve(inbound.model()).to_owned();
+        let nowhere = &mut Candidates { model, list: Vec::new() };
+        let reservation = self.admit(call, nowhere, Demand::reading(0), inbound.end_user()).await?;
+        let reply = hosted::answer(agents, agent, &table.config, call, inbound).await;
+        match &reply {
+            Ok(_) => reservation.finish_unmetered(),
+            Err(failure) => reservation.fail(failure.status.as_u16(), &failure.fault),
+        }
+        reply
     }
 
     async fn serve_media(

@@ -14,6 +14,7 @@ use super::health::Health;
 use super::ledger::Caller;
 use crate::catalogue::Catalogue;
 use crate::chat::{Fault, FaultKind};
+use crate::config::ledger::AGENT_MODEL;
 use crate::config::provider::{covers, is_pattern};
 use crate::config::{Config, Provider, ProviderKind};
 use crate::llm::local::{self, Runner};
@@ -124,6 +125,13 @@ impl Table {
     /// Aliases take one hop.
     pub fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
         self.config.aliases.get(name).map_or(name, String::as_str)
+    }
+
+    /// The agent that `name` stands for. A provider that lists that very name, as one in front of
+    /// another daemon does, comes first.
+    pub fn agent<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let model = self.resolve(name);
+        model.strip_prefix(AGENT_MODEL).filter(|_| !self.deployments.contains_key(model))
     }
 
     /// Whether more than one deployment may serve `name`.
@@ -238,6 +246,9 @@ impl Table {
     }
 
     async fn eligible(&self, name: &str, scope: Scope<'_>) -> Vec<Arc<Deployment>> {
+        if self.agent(name).is_some() {
+            return Vec::new();
+        }
         let (model, pin) = (self.resolve(name), self.pin(name));
         let admits = |provider: &Provider| {
             pin.is_none_or(|pin| *pin == provider.name)
@@ -269,6 +280,7 @@ impl Table {
     fn unknown(&self, name: &str) -> Fault {
         let model = shortened(self.resolve(name));
         let message = match self.pin(name) {
+            _ if self.agent(name).is_some() => format!("`{model}` is an agent, which only chats"),
             Some(pin) => format!(
                 "the model `{model}` is pinned to the provider `{pin}`, which does not serve it; \
                  change [pins]"

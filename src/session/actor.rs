@@ -313,7 +313,7 @@ impl Actor {
             report.ending = Ending::Cancelled;
         }
         let wants_title = matches!(report.ending, Ending::Answered)
-            && turn.prompt.origin != Origin::Task
+            && !matches!(turn.prompt.origin, Origin::Task | Origin::App)
             && self.title.is_none()
             && log.read().await.title().is_empty();
         self.show(&*log.read().await);

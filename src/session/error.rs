@@ -18,6 +18,8 @@ pub enum Error {
         "no provider serves the model {0:?}: add it with `crabtalk config`, or fetch it with `crabtalk model pull`"
     )]
     UnknownModel(String),
+    #[error("an agent cannot run on {0:?}, which is an agent: list that one in its `members`")]
+    AgentAsModel(String),
     #[error("session {0} is not waiting for that answer")]
     NoQuestion(SessionId),
     #[error("only the owner can approve this")]

@@ -5,6 +5,7 @@
 //! [`Event`]: crate::event::Event
 
 mod actor;
+mod as_model;
 mod audience;
 mod backlog;
 mod budget;
@@ -25,6 +26,7 @@ mod trust;
 mod unattended;
 mod undo;
 
+pub use as_model::AsModel;
 pub use audience::{Broadcast, Subscription};
 pub use command::{Follow, Submission, Submitted};
 pub use delegation::tool as delegate_tool;

@@ -22,6 +22,10 @@ impl Runner {
         if let Some((name, _)) = person.and_then(|person| people::listed(&config, person)) {
             context = context.with(Account::Person(name.clone()));
         }
+        // Also of the jobs that a key's turn has made, which would else outrun its budget.
+        if let Some(key) = person.and_then(|person| person.id.strip_prefix(people::KEY_ACCOUNT)) {
+            context.accounts.insert(0, Account::Key(key.to_owned()));
+        }
         if lineage.iter().any(|agent| agent.local_only) {
             context.destinations = Destinations::LocalOnly;
         }

@@ -53,6 +53,9 @@ impl Runner {
         let config = self.config.current();
         let named = chosen.or(agent.model.as_deref()).filter(|model| !model.is_empty());
         let model = named.or(config.active_model()).ok_or(Error::NoModel)?.to_owned();
+        if self.router.names_agent(&model) {
+            return Err(Error::AgentAsModel(model));
+        }
         if self.router.serves(&model).await { Ok(model) } else { Err(Error::UnknownModel(model)) }
     }
 

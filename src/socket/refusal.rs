@@ -26,7 +26,7 @@ pub fn to_wire(error: &anyhow::Error) -> ErrorMsg {
 fn of_session(error: &session::Error) -> u32 {
     use session::Error::*;
     match error {
-        NoModel | NothingToCompact | NothingToUndo | NothingToRedo => 400,
+        NoModel | AgentAsModel(_) | NothingToCompact | NothingToUndo | NothingToRedo => 400,
         NotOwner => 403,
         NoAgent { .. } | NoSession(_) | NoFile(_) | UnknownModel(_) | NoQuestion(_) => 404,
         Running(_) | MovedOn(_) => 409,

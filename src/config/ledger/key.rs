@@ -14,6 +14,8 @@ use crate::config::Secret;
 pub const ANONYMOUS: &str = "anonymous";
 /// Starts the name under which an agent's calls are counted.
 pub const AGENT_PREFIX: &str = "agent:";
+/// Starts the name of a model that is an agent.
+pub const AGENT_MODEL: &str = "agent/";
 /// Starts the name under which the calls made for a person are counted.
 pub const PERSON_PREFIX: &str = "person:";
 const MAX_NAME_CHARS: usize = 128;

@@ -10,8 +10,9 @@ mod timing;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-pub use self::local::Local;
+pub use self::local::{Local, events};
 pub use self::remote::Remote;
+pub use self::timing::StreamTiming;
 use super::client::ClientCall;
 use super::context::CallContext;
 use super::failure::Failure;

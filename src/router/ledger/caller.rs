@@ -107,6 +107,26 @@ impl Caller {
             && self.team.as_ref().is_none_or(|team| team.may_use_model(model))
     }
 
+    /// Whether the key itself lists `model` in full, and its team allows it.
+    pub fn names_model(&self, model: &str) -> bool {
+        self.models.iter().any(|listed| listed == model) && self.may_use_model(model)
+    }
+
+    /// The key as it pays for an agent's calls. The agent chooses the model, and a turn that was let
+    /// in is not held up by the count of requests.
+    pub(super) fn as_employer(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            limits: Limits { rpm: None, ..self.limits },
+            team: self.team.as_ref().map(|team| Arc::new(team.as_employer())),
+            task: self.task.clone(),
+            // A key whose team is gone may use nothing.
+            models: Vec::from_iter((!self.models.is_empty()).then(|| "*".to_owned())),
+            providers: self.providers.clone(),
+            ..*self
+        }
+    }
+
     pub fn may_use_provider(&self, provider: &str) -> bool {
         self.providers.as_ref().is_none_or(|providers| lists(providers, provider))
             && self.team.as_ref().is_none_or(|team| team.may_use_provider(provider))

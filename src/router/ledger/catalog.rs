@@ -153,6 +153,10 @@ impl Catalog {
         known.or((!self.requires_keys()).then_some(&self.anonymous)).cloned()
     }
 
+    pub fn named(&self, name: &str) -> Option<&Arc<Caller>> {
+        self.callers.values().find(|caller| caller.name() == name && !caller.has_expired())
+    }
+
     pub fn listing(&self, provider: &str, model: &str) -> Listing {
         let configured = self.settings.providers.get(provider).map(Arc::as_ref);
         match configured.or_else(|| self.providers.iter().find(|it| it.name == provider)) {

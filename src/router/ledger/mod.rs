@@ -217,6 +217,15 @@ impl Ledger {
         Arc::new(Caller::keyless(&format!("{AGENT_PREFIX}{name}"), &self.catalog.load().settings))
     }
 
+    /// A key as it pays for an agent's calls. Revoking it stops its turns and its jobs.
+    pub async fn employer(&self, name: &str) -> Result<Arc<Caller>, Fault> {
+        self.catalog.keep_fresh().await;
+        let found = self.catalog.load().named(name).map(|key| Arc::new(key.as_employer()));
+        let gone =
+            || format!("this turn is billed to the key `{name}`, which is revoked or has expired");
+        found.ok_or_else(|| Fault::new(FaultKind::Unauthorized, gone()))
+    }
+
     /// An agent as it sponsors its delegates' calls: with its budget, but not its rates.
     pub fn delegator(&self, name: &str) -> Arc<Caller> {
         let account = format!("{AGENT_PREFIX}{name}");

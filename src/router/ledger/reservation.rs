@@ -109,7 +109,12 @@ impl Prompt {
 enum CallEnd {
     Finished,
     Cached,
-    Failed { status: u16, message: String },
+    /// Other calls have done its work, and are booked for it.
+    Unmetered,
+    Failed {
+        status: u16,
+        message: String,
+    },
     HungUp,
 }
 
@@ -262,6 +267,10 @@ impl Reservation {
         self.end = CallEnd::Finished;
     }
 
+    pub fn finish_unmetered(mut self) {
+        self.end = CallEnd::Unmetered;
+    }
+
     pub fn finish_cached(mut self) {
         self.end = CallEnd::Cached;
     }
@@ -298,6 +307,7 @@ impl Reservation {
         let reported = self.reported.filter(|usage| usage.total() > 0);
         let (usage, estimated) = match (&self.end, reported, self.units) {
             (CallEnd::Cached, ..) => return Counts { requests: 1, ..Counts::default() },
+            (CallEnd::Unmetered, ..) => return Counts::default(),
             (CallEnd::Finished, Some(usage), _) => (usage, self.report_is_estimate),
             (CallEnd::Failed { .. }, None, _) if !self.reply_began => {
                 return Counts::default();
@@ -373,7 +383,7 @@ fn sane(usage: Usage) -> Usage {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let (status, error) = match &mut self.end {
-            CallEnd::Finished | CallEnd::Cached => (200, None),
+            CallEnd::Finished | CallEnd::Cached | CallEnd::Unmetered => (200, None),
             CallEnd::Failed { status, message } => (*status, Some(std::mem::take(message))),
             CallEnd::HungUp => (HUNG_UP, Some("the client hung up".into())),
         };

@@ -1,7 +1,7 @@
 //! Models that run in this process. They have no timeout: a slow machine is not a failed provider.
 
 mod embedding;
-mod events;
+pub mod events;
 
 use std::time::Duration;
 

@@ -1,0 +1,178 @@
+//! Finds the conversation that a request belongs to, among those of one key with one agent.
+//!
+//! A prompt is stored with the digest of the request that brought it, so the files alone are enough.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::chat::{Chat, essence};
+use crate::blocking;
+use crate::event::{Ending, PromptId, SessionId};
+use crate::session::{Error, Sessions, Target};
+use crate::transcript::{self, Located, Record};
+
+/// An older conversation goes on as a new one.
+const MOST_THREADS: usize = 1000;
+/// How long after a hang-up the same request still counts as a second try.
+const RETRY_WINDOW: Duration = Duration::from_secs(600);
+
+/// The latest last. `None` until the files have been read.
+#[derive(Default)]
+pub struct Threads(Option<Vec<Thread>>);
+
+/// A conversation, and the last prompt that a client sent to it.
+#[derive(Clone)]
+pub struct Thread {
+    pub session: SessionId,
+    pub prompt: PromptId,
+    pub mark: Mark,
+    pub delivery: Arc<Mutex<Delivery>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mark {
+    pub asked: u128,
+    pub instructions: u128,
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    pub listeners: usize,
+    /// When a client hung up before the answer, unless one has had it since.
+    pub missed: Option<Instant>,
+    pub is_cancelled: bool,
+}
+
+pub enum Plan {
+    /// The same request is being answered, or was and its client missed that.
+    Join(Thread),
+    Continue(Thread),
+    Begin,
+}
+
+struct LastTurn {
+    ending: Option<Ending>,
+    reply: String,
+}
+
+impl Mark {
+    /// The prompt's id makes it unique, so that the session does not take a second try for the first.
+    pub fn to_key(self, prompt: PromptId) -> String {
+        format!("{:x}-{:x}-{}", self.asked, self.instructions, prompt.0)
+    }
+
+    fn from_key(key: &str) -> Option<Self> {
+        let mut parts = key.split('-').map(|part| u128::from_str_radix(part, 16).ok());
+        Some(Self { asked: parts.next()??, instructions: parts.next()?? })
+    }
+}
+
+impl Threads {
+    pub async fn load(
+        &mut self,
+        sessions: &Sessions,
+        agent: &str,
+        sender: &str,
+    ) -> Result<(), Error> {
+        if self.0.is_none() {
+            let mut places = sessions.stored().await?;
+            places.retain(|place| place.agent == agent && place.sender == sender);
+            let read = move || {
+                places.sort_by_cached_key(|it| {
+                    Reverse(it.path.metadata().and_then(|it| it.modified()).ok())
+                });
+                places.iter().take(MOST_THREADS).rev().filter_map(stored_thread).collect::<Vec<_>>()
+            };
+            self.0 = Some(blocking::run(read).await);
+        }
+        Ok(())
+    }
+
+    pub fn note(&mut self, session: SessionId, prompt: PromptId, mark: Mark) -> Thread {
+        let (all, delivery) = (self.0.get_or_insert_default(), Arc::default());
+        let thread = Thread { session, prompt, mark, delivery };
+        all.retain(|known| known.session != session);
+        all.drain(..all.len().saturating_sub(MOST_THREADS - 1));
+        all.push(thread.clone());
+        thread
+    }
+
+    pub async fn plan(&self, sessions: &Sessions, chat: &Chat) -> Plan {
+        let all = self.0.as_deref().unwrap_or_default();
+        if let Some(thread) = all.iter().rfind(|thread| thread.mark.asked == chat.asked)
+            && let Some(plan) = thread.asked_again(sessions, chat).await
+        {
+            return plan;
+        }
+        let Some((asked, reply)) = &chat.previous else { return Plan::Begin };
+        for thread in all.iter().rev() {
+            if thread.mark.asked == *asked && thread.has_replied(sessions, reply).await {
+                return Plan::Continue(thread.clone());
+            }
+        }
+        Plan::Begin
+    }
+}
+
+impl Thread {
+    /// `None` if the client had its answer, and so wants another.
+    async fn asked_again(&self, sessions: &Sessions, chat: &Chat) -> Option<Plan> {
+        let ending = self.last_turn(sessions).await?.ending;
+        let Delivery { missed, is_cancelled, .. } = *self.delivery.lock();
+        let is_same = self.mark.instructions == chat.instructions_digest;
+        let was_missed = missed.is_some_and(|moment| moment.elapsed() < RETRY_WINDOW);
+        match ending {
+            None if !is_cancelled => is_same.then(|| Plan::Join(self.clone())),
+            Some(Ending::Answered) => (is_same && was_missed).then(|| Plan::Join(self.clone())),
+            // In the same conversation the model sees what the first try has done.
+            _ => Some(Plan::Continue(self.clone())),
+        }
+    }
+
+    /// Of a turn that was cut short, a client may have kept any part.
+    async fn has_replied(&self, sessions: &Sessions, reply: &str) -> bool {
+        self.last_turn(sessions).await.is_some_and(|turn| match turn.ending {
+            Some(Ending::Answered) => essence(&turn.reply) == reply,
+            Some(_) => true,
+            None => self.delivery.lock().is_cancelled,
+        })
+    }
+
+    /// `None` if the conversation is gone, or someone else has gone on with it.
+    async fn last_turn(&self, sessions: &Sessions) -> Option<LastTurn> {
+        let (place, prompt) = (sessions.locate(Target::Id(self.session)).await.ok()?, self.prompt);
+        blocking::run(move || read_turn(&place.path, prompt)).await
+    }
+}
+
+fn stored_thread(place: &Located) -> Option<Thread> {
+    let prompt = transcript::last_turn(&place.path).ok()??.prompt.prompt?;
+    let mark = Mark::from_key(prompt.key.as_deref()?)?;
+    Some(Thread { session: place.id, prompt: prompt.id, mark, delivery: Arc::default() })
+}
+
+fn read_turn(path: &Path, prompt: PromptId) -> Option<LastTurn> {
+    let mut turn = LastTurn { ending: None, reply: String::new() };
+    for record in transcript::last_records(path).ok()? {
+        match record.ok()? {
+            // It waits for the end of the turn that it tries again.
+            Record::Waiting(entry) if entry.prompt_id() == Some(prompt) => {
+                return Some(LastTurn { ending: None, reply: String::new() });
+            }
+            Record::Message(entry) if entry.starts_turn() => {
+                return (entry.prompt_id() == Some(prompt)).then_some(turn);
+            }
+            Record::Message(entry) if entry.is_reply() => {
+                turn.reply.insert_str(0, &entry.message.text());
+            }
+            Record::Ended(ending) => turn.ending = turn.ending.or(Some(ending)),
+            _ => {}
+        }
+    }
+    None
+}
