@@ -5,6 +5,8 @@
 const byId = (id) => document.getElementById(id);
 const spec = JSON.parse(byId("spec").textContent);
 const DEEPEST_SCHEMA = 4;
+/** The editors whose example is a chat. */
+const chatEditors = [];
 
 function el(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -90,6 +92,7 @@ function tryOut({ method, path, parameters = [], requestBody }) {
     el("input", { name, type: schema.format === "binary" ? "file" : "text" }));
   const text = content && !isForm && JSON.stringify(content.example ?? example(content.schema), null, 2);
   const editor = text && el("textarea", { value: text, rows: text.split("\n").length + 1, spellcheck: false });
+  if (editor && /\/(completions|messages|count_tokens|responses)$/.test(path)) chatEditors.push(editor);
   const [status, pane] = [el("output"), el("pre")];
   const filled = () => parts.filter((part) => part.value);
   let running;
@@ -193,6 +196,21 @@ for (const tag of tags) {
 byId("title").append(`${spec.info.title} ${spec.info.version}`);
 byId("about").append(...prose(spec.info.description));
 byId("server").value = location.protocol.startsWith("http") ? location.origin : "http://127.0.0.1:5635";
+
+/** Puts a model that this gateway serves into each example that names one that it does not. */
+async function offerServedModel() {
+  const headers = byId("token").value ? { authorization: `Bearer ${byId("token").value}` } : {};
+  const listing = await fetch(`${byId("server").value.replace(/\/$/, "")}/v1/models`, { headers }).then((it) => it.json()).catch(() => null);
+  const served = listing?.data?.map(({ id }) => id) ?? [];
+  const chat = served.find((id) => !/embed|minilm|whisper|tts|transcribe|image|dall-e|moderation/i.test(id));
+  for (const editor of chat ? chatEditors : []) {
+    const isServed = (quoted) => served.some((id) => JSON.stringify(id) === quoted);
+    editor.value = editor.value.replace(/(?<="model": )"[^"]*"/, (quoted) => (isServed(quoted) ? quoted : JSON.stringify(chat)));
+  }
+}
+
+byId("token").onchange = byId("server").onchange = offerServedModel;
+if (location.protocol.startsWith("http")) offerServedModel();
 byId("filter").oninput = ({ target }) => {
   for (const { link, section, words } of entries) link.hidden = section.hidden = !words.includes(target.value.toLowerCase());
 };

@@ -1,41 +1,53 @@
-// Calls to the gateway, under the admin token that this tab keeps.
+// Calls to the gateway, under the secrets that this tab keeps.
 
 const TOKEN = "crabtalk.token";
+const OWNER_KEY = "crabtalk.owner";
 
 export const session = {
   get token() {
     return sessionStorage.getItem(TOKEN);
   },
-  begin(token) {
+  begin({ token, owner_key }) {
     sessionStorage.setItem(TOKEN, token);
+    sessionStorage.setItem(OWNER_KEY, owner_key ?? "");
+    dispatchEvent(new CustomEvent("session"));
   },
   end(reason = "") {
-    sessionStorage.removeItem(TOKEN);
-    dispatchEvent(new CustomEvent("signed-out", { detail: reason }));
+    sessionStorage.clear();
+    dispatchEvent(new CustomEvent("session", { detail: reason }));
   },
 };
 
 /** A template tag that keeps each value inside one path segment or parameter. */
-export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+export const path = (parts, ...values) => String.raw(parts, ...values.map((value) => encodeURIComponent(value ?? "")));
 
-async function send(method, url, body, signal) {
-  const headers = new Headers({ "content-type": "application/json" });
-  // A header carries bytes, so a token in another script goes as its UTF-8.
-  const token = String.fromCharCode(...new TextEncoder().encode(session.token ?? ""));
-  if (token) headers.set("authorization", `Bearer ${token}`);
-  const response = await fetch(url, { method, headers, body: JSON.stringify(body), signal }).catch(() => {
-    throw new Error("The gateway cannot be reached. Is it still running?");
-  });
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => null);
-  const message = refusal?.error?.message ?? `the gateway answered ${response.status}`;
-  const sentence = message.charAt(0).toUpperCase() + message.slice(1);
-  if (response.status === 401 && session.token) session.end(sentence);
-  throw new Error(sentence);
+/** `status` is 0 when the gateway did not answer. */
+export class Refusal extends Error {
+  constructor(message, response) {
+    super(message.charAt(0).toUpperCase() + message.slice(1));
+    this.status = response?.status ?? 0;
+    this.requestId = response?.headers.get("x-request-id");
+  }
 }
 
-export async function call(method, url, body) {
-  const response = await send(method, url, body);
+/** A reply that is `relayed` from a provider may be a 401 that is not about our token. */
+export async function send(method, url, body, { signal, relayed } = {}) {
+  const headers = new Headers({ "content-type": "application/json", "x-api-key": sessionStorage.getItem(OWNER_KEY) ?? "" });
+  const { token } = session;
+  // A header carries bytes, so a token in another script goes as its UTF-8.
+  if (token) headers.set("authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
+  const response = await fetch(url, { method, headers, body: JSON.stringify(body), signal }).catch(() => {
+    throw new Refusal("The gateway cannot be reached. Is it still running?");
+  });
+  if (response.ok) return response;
+  const said = await response.json().catch(() => null);
+  const refusal = new Refusal(said?.error?.message ?? `the gateway answered ${response.status}`, response);
+  if (response.status === 401 && !relayed && token && token === session.token) session.end(refusal.message);
+  throw refusal;
+}
+
+export async function call(method, url, body, options) {
+  const response = await send(method, url, body, options);
   return response.status === 204 ? null : response.json();
 }
 
@@ -43,25 +55,17 @@ export const get = (url) => call("GET", url);
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Follows the live tail until `signal` aborts, reconnecting whenever it breaks. */
-export async function follow(signal, { opened, received, lost }) {
-  while (!signal.aborted) {
-    try {
-      const response = await send("GET", "/v1/logs/tail", undefined, signal);
-      await opened();
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      let partial = "";
-      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-        const lines = (partial + chunk.value).split("\n");
-        partial = lines.pop();
-        received(lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6))));
-        // Under a flood, what arrives meanwhile is drawn in one go.
-        await pause(200);
-      }
-    } catch {
-      // Every way of losing the stream is shown alike, below.
+/** A reply's server-sent events, in the batches that they arrive in. */
+export async function* batches(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let partial = "";
+  try {
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      const lines = (partial + chunk.value).split("\n");
+      partial = lines.pop();
+      yield lines.filter((line) => /^data: ?\{/.test(line)).map((line) => JSON.parse(line.slice(5)));
     }
-    lost();
-    await pause(2000);
+  } finally {
+    reader.cancel().catch(() => {});
   }
 }

@@ -13,6 +13,13 @@ export const dollars = (sum) => (sum > 0 && sum < 0.01 ? fraction(sum) : cents(s
 /** What one request costs, in a fixed number of digits so that a column lines up. */
 export const price = formatter({ style: "currency", currency: "USD", minimumFractionDigits: 4 });
 
+/** What a million tokens cost. */
+export const rate = formatter({ style: "currency", currency: "USD", maximumFractionDigits: 4 });
+
+export const percent = formatter({ style: "percent" });
+
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(milliseconds) {
@@ -36,6 +43,23 @@ export function moment(value) {
 
 /** A UTC date such as 2027-01-31. */
 export const day = (date) => new Date(date).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });
+
+const DAY = 86_400_000;
+
+/** The last so many dates in UTC, by which the ledger counts. */
+export const lastDays = (count) =>
+  Array.from({ length: count }, (_, index) => new Date(Date.now() - (count - 1 - index) * DAY).toISOString().slice(0, 10));
+
+export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+/** Spells out the characters that could hide or reorder the text around them. */
+export const visible = (text) =>
+  text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
+
+export function brief(text, length = 160) {
+  const start = [...text.slice(0, length * 2 + 1)];
+  return start.length > length ? `${start.slice(0, length).join("")}…` : text;
+}
 
 export const names = (text) => text.split(/[,\n]/).map((name) => name.trim()).filter(Boolean);
 

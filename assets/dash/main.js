@@ -1,89 +1,75 @@
-// Signing in, the theme, and which page is shown.
+// Which page is shown.
 
-import { agents } from "./agents.js";
 import { call, session } from "./api.js";
-import { code, fill, h, notice, stack } from "./dom.js";
-import { field } from "./form.js";
-import { keys } from "./keys.js";
-import { models } from "./models.js";
-import { overview } from "./overview.js";
-import { providers } from "./providers.js";
+import { Chat } from "./chat/chat.js";
+import { Agents } from "./pages/agents.js";
+import { Jobs } from "./pages/jobs.js";
+import { Keys } from "./pages/keys.js";
+import { LocalModels } from "./pages/local-models.js";
+import { McpServers } from "./pages/mcp.js";
+import { Memories } from "./pages/memories.js";
+import { Models } from "./pages/models.js";
+import { Overview } from "./pages/overview.js";
+import { People } from "./pages/people.js";
+import { Playground } from "./pages/playground.js";
+import { Providers } from "./pages/providers.js";
+import { Request } from "./pages/request.js";
+import { SignIn } from "./pages/sign-in.js";
+import { Skills } from "./pages/skills.js";
+import { Spend } from "./pages/spend.js";
+import { Dialogs } from "./ui/form.js";
+import { Frame } from "./ui/frame.js";
+import { html, render } from "./ui/view.js";
 
-const PAGES = new Map(Object.entries({ overview, providers, keys, models, agents }));
-const THEME = "crabtalk.theme";
+/** A page is at `#name`, or `#name/subject`. One without a group is not in the menu. */
+const PAGES = [
+  { name: "overview", title: "Overview", group: "Gateway", View: Overview },
+  { name: "spend", title: "Spend", group: "Gateway", View: Spend },
+  { name: "providers", title: "Providers", group: "Gateway", View: Providers },
+  { name: "models", title: "Models", group: "Gateway", View: Models },
+  { name: "local", title: "Local models", group: "Gateway", View: LocalModels },
+  { name: "keys", title: "Keys", group: "Gateway", View: Keys },
+  { name: "playground", title: "Playground", group: "Gateway", View: Playground },
+  { name: "chat", title: "Chat", group: "Agent", View: Chat },
+  { name: "agents", title: "Agents", group: "Agent", View: Agents },
+  { name: "memories", title: "Memories", group: "Agent", View: Memories },
+  { name: "jobs", title: "Jobs", group: "Agent", View: Jobs },
+  { name: "skills", title: "Skills", group: "Agent", View: Skills },
+  { name: "mcp", title: "MCP servers", group: "Agent", View: McpServers },
+  { name: "people", title: "People", group: "Agent", View: People },
+  { name: "request", title: "Request", View: Request },
+];
 
-const main = document.querySelector("main");
-const nav = document.querySelector("nav");
-const signOut = document.getElementById("sign-out");
-let visit = new AbortController();
-
-function signInForm(reason) {
-  function onsubmit(event) {
-    event.preventDefault();
-    session.begin(new FormData(event.target).get("token").trim());
-    show();
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
   }
-  return h(
-    "form",
-    { class: "card stack sign-in", onsubmit },
-    h("h1", {}, "Sign in"),
-    h("p", { class: "muted" }, "Run ", code("crabtalk dash"), " to open this page signed in, or enter the admin token."),
-    field("Admin token", "token", { type: "password", required: true, autocomplete: "current-password" }),
-    h("p", { class: "notice bad", role: "alert" }, reason),
-    h("button", { class: "primary" }, "Sign in"),
-  );
 }
 
-async function show(reason) {
-  visit.abort();
-  visit = new AbortController();
-  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
-  nav.hidden = signOut.hidden = !session.token;
-  if (!session.token) {
-    fill(main, signInForm(reason));
-    return main.querySelector("input").focus();
-  }
-  const name = PAGES.has(location.hash.slice(1)) ? location.hash.slice(1) : "overview";
-  for (const link of nav.children) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  document.title = `${nav.querySelector("[aria-current]").textContent} · CrabTalk`;
-  const root = stack();
-  fill(main, root);
-  await PAGES.get(name)(root, visit.signal).catch((error) => root.append(notice("bad", error.message)));
+function show(reason) {
+  const [name, ...subject] = location.hash.slice(1).split("/");
+  const page = session.token && (PAGES.find((page) => page.name === name) ?? PAGES[0]);
+  document.title = `${page?.title ?? "Sign in"} · CrabTalk`;
+  const content = page
+    ? html`<${page.View} subject=${decoded(subject.join("/"))} /><${Dialogs} key=${location.hash} />`
+    : html`<${SignIn} reason=${reason} />`;
+  render(html`<${Frame} pages=${PAGES} current=${page}>${content}<//>`, document.getElementById("app"));
 }
 
-async function navigate() {
+/** A ticket is used up also in a tab that is signed in, or its link would stay good. */
+async function navigate(event) {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (!ticket) return show();
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + (event ? new URL(event.oldURL).hash : ""));
   try {
-    if (!session.token) session.begin((await call("POST", "/dash/api/sign-in", { ticket })).token);
-    show();
+    session.begin(await call("POST", "/dash/api/sign-in", { ticket }, { relayed: true }));
   } catch (error) {
     show(error.message);
   }
 }
 
-function setUpTheme() {
-  const toggle = document.getElementById("theme");
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  const systemTheme = () => (system.matches ? "dark" : "light");
-  const other = () => ((localStorage.getItem(THEME) ?? systemTheme()) === "dark" ? "light" : "dark");
-  function apply() {
-    document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
-    toggle.textContent = other() === "dark" ? "Dark theme" : "Light theme";
-  }
-  toggle.addEventListener("click", () => {
-    // Choosing what the system has goes back to following it.
-    if (other() === systemTheme()) localStorage.removeItem(THEME);
-    else localStorage.setItem(THEME, other());
-    apply();
-  });
-  system.addEventListener("change", apply);
-  apply();
-}
-
-signOut.addEventListener("click", () => session.end());
-addEventListener("signed-out", (event) => show(event.detail));
+addEventListener("session", (event) => show(event.detail));
 addEventListener("hashchange", navigate);
-setUpTheme();
 navigate();

@@ -1,5 +1,6 @@
 //! Opens a page in the user's browser.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::config::Env;
@@ -8,9 +9,15 @@ use crate::spawn;
 /// Starts a browser, and says whether it did. An address can come from a server, so nothing but a
 /// web page is opened.
 pub fn open(env: &Env, page: &str) -> bool {
-    if !page.starts_with("https://") && !page.starts_with("http://") {
-        return false;
-    }
+    (page.starts_with("https://") || page.starts_with("http://")) && start(env, page)
+}
+
+/// The same for a page that we wrote.
+pub fn open_file(env: &Env, file: &Path) -> bool {
+    url::Url::from_file_path(file).is_ok_and(|page| start(env, page.as_str()))
+}
+
+fn start(env: &Env, page: &str) -> bool {
     let has_display = env.get("DISPLAY").or(env.get("WAYLAND_DISPLAY")).is_some();
     let opener = match env.get("BROWSER") {
         Some(browser) => browser,

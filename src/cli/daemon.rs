@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::Context;
+use super::ctl::client::AdminClient;
 use crate::daemon::{self, Options};
+use crate::gateway::{locate, owner_key};
 use crate::protocol::client::Client;
 use crate::protocol::{Request, wire};
 use crate::service::{self, Service};
@@ -41,7 +43,7 @@ pub struct Control {
     /// Stop the daemon and start it again
     #[arg(long)]
     restart: bool,
-    /// Have the daemon read its config again
+    /// Have the daemon and this home's gateway read the config again
     #[arg(long)]
     reload: bool,
     /// Run the daemon here, logging to the terminal
@@ -88,17 +90,32 @@ pub(super) async fn control(context: &Context, action: Action) -> Result<ExitCod
             print_warnings(&mut connect(context).await?).await?;
         }
         Action::Stop => println!("{}", Service::daemon(&context.home)?.stop().await?),
-        Action::Reload => {
-            let mut client = connect(context).await?;
-            client.request(Request::Reload(wire::ReloadMsg {})).await?;
-            println!("config reloaded");
-            print_warnings(&mut client).await?;
-        }
+        Action::Reload => reload(context).await?,
         Action::Foreground => {
             return run(context, Args { run: None, tcp: false, serve: false, verbose: 1 }).await;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn reload(context: &Context) -> Result<()> {
+    let (mut daemon, mut gateway) = (connect(context).await, locate::running(&context.home).await);
+    if let Ok(client) = &mut daemon {
+        client.request(Request::Reload(wire::ReloadMsg {})).await?;
+        let own = crate::expect!(client, Request::GetStats(wire::GetStats {}) => Stats)?.gateway;
+        gateway = gateway.filter(|_| own.is_empty());
+    }
+    let gateway = gateway.zip(owner_key::read(&context.home));
+    if let Some((url, key)) = &gateway {
+        AdminClient::new(url, key.clone())?.send("POST", &["dash", "api", "reload"], None).await?;
+    }
+    match daemon {
+        Ok(mut client) => print_warnings(&mut client).await?,
+        Err(error) if gateway.is_none() => return Err(error),
+        Err(_) => {}
+    }
+    println!("config reloaded");
+    Ok(())
 }
 
 async fn start(context: &Context, restart: bool) -> Result<service::Started> {

@@ -4,11 +4,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use serde_json::json;
 
 use super::ctl::client::AdminClient;
 use super::{Context, browser, serve};
 use crate::config::Secret;
-use crate::gateway::{locate, token};
+use crate::gateway::{locate, owner_key, token};
+use crate::paths;
 
 #[derive(clap::Args)]
 #[command(after_help = "If no gateway serves this home folder, it runs one until Ctrl+C.")]
@@ -44,15 +46,26 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
 async fn present(context: &Context, args: &Args, url: &str, token: Secret) -> Result<()> {
     let gateway = AdminClient::new(url, token)?;
     let link = async || {
-        let reply = gateway.send("POST", &["dash", "api", "tickets"], None).await?;
+        let deposit = json!({ "owner_key": owner_key::read(&context.home) });
+        let reply = gateway.send("POST", &["dash", "api", "tickets"], Some(deposit)).await?;
         anyhow::Ok(format!(
             "{url}/dash#ticket={}",
             reply["ticket"].as_str().context("the gateway gave no ticket")?
         ))
     };
     println!("{}", link().await?);
-    if args.no_open || !browser::open(&context.env, &link().await?) {
-        eprintln!("Open that link in a browser. It signs in once, within ten minutes.");
-    }
+    let opening = match !args.no_open && open(context, &link().await?)? {
+        true => "If no page opens, open",
+        false => "Open",
+    };
+    eprintln!("{opening} that link in a browser. It signs in once, within ten minutes.");
     Ok(())
+}
+
+/// Through a private file, because every user of the machine can read a command line.
+fn open(context: &Context, link: &str) -> Result<bool> {
+    let file = context.home.run().join("dash.html");
+    let page = format!(r#"<!doctype html><meta http-equiv="refresh" content="0; url={link}">"#);
+    paths::write_atomic(&file, page).with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(browser::open_file(&context.env, &file))
 }

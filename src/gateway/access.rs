@@ -19,6 +19,10 @@ pub enum Access {
     Admin,
     /// The admin token, unless the gateway listens only on loopback.
     AdminOrLocal,
+    /// The admin token and the owner's key: it reaches the agents, which run commands.
+    Owner,
+    /// The owner's key alone, for when the admin token may have changed.
+    OwnerKey,
 }
 
 impl Access {
@@ -28,17 +32,35 @@ impl Access {
             Self::Public => Ok(None),
             Self::Key => Ok(Some(state.router.ledger().authenticate(headers).await?)),
             Self::AdminOrLocal if origin::is_loopback(state.address.ip()) => Ok(None),
-            Self::Admin | Self::AdminOrLocal => {
-                let expected = digest(admin_token(state).await?.expose().as_bytes());
-                let matches = |secret| digest(secret).ct_eq(&expected).into();
-                let refusal = "the admin token is missing or wrong";
-                match presented_secrets(headers).any(matches) {
-                    true => Ok(None),
-                    false => Err(Error::new(StatusCode::UNAUTHORIZED, refusal)),
-                }
+            Self::Admin | Self::AdminOrLocal => check_admin(state, headers).await.map(|()| None),
+            Self::Owner => {
+                check_admin(state, headers).await?;
+                check_owner(state, headers).map(|()| None)
             }
+            Self::OwnerKey => check_owner(state, headers).map(|()| None),
         }
     }
+}
+
+async fn check_admin(state: &State, headers: &HeaderMap) -> Result<()> {
+    match presents(headers, &admin_token(state).await?) {
+        true => Ok(()),
+        false => Err(Error::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong")),
+    }
+}
+
+fn check_owner(state: &State, headers: &HeaderMap) -> Result<()> {
+    let refusal = match &state.owner_key {
+        Some(key) if presents(headers, &key.secret) => return Ok(()),
+        Some(_) => "this is for the machine's owner: run `crabtalk dash` there, and open its link",
+        None => "this gateway has a config file of its own, and so no agents",
+    };
+    Err(Error::new(StatusCode::FORBIDDEN, refusal))
+}
+
+fn presents(headers: &HeaderMap, secret: &Secret) -> bool {
+    let expected = digest(secret.expose().as_bytes());
+    presented_secrets(headers).any(|secret| digest(secret).ct_eq(&expected).into())
 }
 
 pub async fn admin_token(state: &State) -> Result<Secret> {

@@ -11,6 +11,7 @@ mod error;
 pub mod locate;
 mod openapi;
 mod origin;
+pub mod owner_key;
 mod quota;
 mod reply;
 mod request;
@@ -31,6 +32,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::locate::AddressFile;
+use self::owner_key::OwnerKey;
 use self::state::State;
 use crate::config::LiveConfig;
 use crate::paths::Home;
@@ -58,9 +60,14 @@ impl Gateway {
         router.ledger().open_to_clients(address).await?;
         raise_descriptor_limit();
         let is_homes = !config.current().origin.standalone;
+        // Before the address, by which a command knows that it can sign in.
+        let owner_key = is_homes.then(|| OwnerKey::create(&home)).and_then(|key| {
+            key.inspect_err(|error| tracing::warn!("the dashboard has no chat: {error:#}")).ok()
+        });
         let address_file = is_homes.then(|| AddressFile::write(&home, address));
         let (tickets, pulls, draining, closing) = Default::default();
-        let state = State { router, config, home, address, tickets, pulls, draining, closing };
+        let state =
+            State { router, config, home, address, owner_key, tickets, pulls, draining, closing };
         Ok(Self { listener, state: Arc::new(state), address_file })
     }
 

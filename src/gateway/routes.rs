@@ -9,7 +9,8 @@ use http::Method;
 use super::access::Access;
 use super::admin::{keys, leases, providers, reports, teams};
 use super::api::{calls, health, models};
-use super::dash::{assets, daemon, local_models, routing, sign_in};
+use super::dash::daemon::{agents, chat, conversations, jobs};
+use super::dash::{self, assets, local_models, memories, people, requests, routing, sign_in};
 use super::docs;
 use super::error::Result;
 use super::request::Request;
@@ -85,22 +86,53 @@ static ADMIN: &[Route] = routes! {
 
 static DASHBOARD: &[Route] = routes! {
     Public  GET     "/dash"                         => assets::get,
-    Public  GET     "/dash/{name}"                  => assets::get,
+    Public  GET     "/dash/{*name}"                 => assets::get,
     Public  POST    "/dash/api/sign-in"             => sign_in::redeem_ticket,
     Admin   POST    "/dash/api/tickets"             => sign_in::issue_ticket,
+    OwnerKey POST    "/dash/api/reload"              => routing::reload,
     Admin   GET     "/dash/api/routing"             => routing::show,
-    Admin   POST    "/dash/api/providers"           => routing::add_provider,
-    Admin   PATCH   "/dash/api/providers/{name}"    => routing::change_provider,
-    Admin   DELETE  "/dash/api/providers/{name}"    => routing::remove_provider,
-    Admin   POST    "/dash/api/probe"               => routing::probe,
     Admin   PUT     "/dash/api/pins/{name}"         => routing::pin,
-    Admin   PUT     "/dash/api/budgets/{name}"      => routing::set_budget,
+    Admin   PUT     "/dash/api/prices/{name}"       => routing::set_price,
+    Admin   PUT     "/dash/api/budgets/{name}"      => routing::set_cap,
+    Admin   DELETE  "/dash/api/budgets/{name}"      => routing::remove_cap,
+    Admin   POST    "/dash/api/providers"           => dash::providers::add,
+    Admin   PATCH   "/dash/api/providers/{name}"    => dash::providers::change,
+    Admin   DELETE  "/dash/api/providers/{name}"    => dash::providers::remove,
+    Admin   POST    "/dash/api/probe"               => dash::providers::probe_new,
+    Admin   POST    "/dash/api/probe/{name}"        => dash::providers::probe_changed,
     Admin   GET     "/dash/api/models"              => local_models::list,
     Admin   PUT     "/dash/api/models/{name}"       => local_models::pull,
     Admin   DELETE  "/dash/api/models/{name}"       => local_models::remove,
     Admin   DELETE  "/dash/api/pulls/{name}"        => local_models::cancel_pull,
     Admin   GET     "/dash/api/search"              => local_models::search,
-    Admin   GET     "/dash/api/agents"              => daemon::show,
+    Admin   GET     "/dash/api/requests/{name}"     => requests::show,
+    Admin   POST    "/dash/api/playground"          => requests::playground,
+    Admin   GET     "/dash/api/agents"              => agents::show,
+    Owner   GET     "/dash/api/daemon"              => agents::status,
+    Owner   POST    "/dash/api/daemon"              => agents::start,
+    Owner   GET     "/dash/api/skills"              => agents::skills,
+    Owner   PUT     "/dash/api/skills/{name}"       => agents::switch_skill,
+    Owner   GET     "/dash/api/mcp"                 => agents::mcp_servers,
+    Owner   PUT     "/dash/api/mcp/{name}"          => agents::switch_mcp_server,
+    Owner   GET     "/dash/api/jobs"                => jobs::list,
+    Owner   POST    "/dash/api/jobs"                => jobs::add,
+    Owner   GET     "/dash/api/jobs/{name}"         => jobs::runs,
+    Owner   DELETE  "/dash/api/jobs/{name}"         => jobs::remove,
+    Owner   GET     "/dash/api/people"              => people::list,
+    Owner   GET     "/dash/api/memories"            => memories::list,
+    Owner   POST    "/dash/api/memories"            => memories::add,
+    Owner   PUT     "/dash/api/memories/overview"   => memories::set_overview,
+    Owner   GET     "/dash/api/memory"              => memories::get,
+    Owner   PUT     "/dash/api/memory"              => memories::change,
+    Owner   DELETE  "/dash/api/memory"              => memories::forget,
+    Owner   GET     "/dash/api/chats"               => conversations::list,
+    Owner   POST    "/dash/api/chats"               => chat::send,
+    Owner   GET     "/dash/api/chats/{name}"        => chat::watch,
+    Owner   DELETE  "/dash/api/chats/{name}"        => conversations::remove,
+    Owner   POST    "/dash/api/chats/{name}/answer" => chat::answer,
+    Owner   POST    "/dash/api/chats/{name}/stop"   => chat::stop,
+    Owner   POST    "/dash/api/chats/{name}/undo"   => chat::undo,
+    Owner   GET     "/dash/api/chats/{name}/diff"   => chat::diff,
 };
 
 static TABLE: LazyLock<matchit::Router<Resource>> = LazyLock::new(|| {
@@ -152,7 +184,7 @@ mod tests {
             all.filter(|it| it.access == Access::Public).map(|it| it.path).collect();
         assert_eq!(
             public,
-            ["/health", "/docs", "/openapi.json", "/dash", "/dash/{name}", "/dash/api/sign-in"]
+            ["/health", "/docs", "/openapi.json", "/dash", "/dash/{*name}", "/dash/api/sign-in"]
         );
     }
 

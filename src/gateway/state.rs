@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::dash::{Pulls, Tickets};
+use super::owner_key::OwnerKey;
 use crate::config::LiveConfig;
 use crate::paths::Home;
 use crate::router::Router;
@@ -15,6 +16,8 @@ pub struct State {
     pub config: Arc<LiveConfig>,
     pub home: Home,
     pub address: SocketAddr,
+    /// Absent under `--config`, where the gateway is nobody's own.
+    pub owner_key: Option<OwnerKey>,
     pub tickets: Tickets,
     pub pulls: Pulls,
     /// Shutdown has begun: no new requests, and replies that would never end do so.

@@ -161,6 +161,11 @@ impl Shelf {
         if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
     }
 
+    /// Whether only local-only agents read this entry.
+    pub fn is_local(file: &Path) -> bool {
+        file.ancestors().nth(2).is_some_and(|folder| folder.ends_with(LOCAL))
+    }
+
     pub fn is_shared(&self, file: &Path) -> bool {
         file.starts_with(self.home.shared_memory())
     }

@@ -56,6 +56,10 @@ impl Chats {
         self.chats.iter()
     }
 
+    pub fn accounts(&self) -> &[Claim] {
+        &self.accounts
+    }
+
     pub fn knows(&self, account: &str) -> bool {
         self.accounts.iter().any(|claim| claim.id == account)
     }

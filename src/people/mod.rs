@@ -6,6 +6,7 @@
 mod chats;
 mod space;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -138,6 +139,18 @@ impl People {
                 ),
             };
             Ok(Space::of(&home, &config, held_by))
+        })
+        .await
+    }
+
+    /// The accounts that a client has named, and the ids of the groups.
+    pub async fn known(&self) -> Result<(Vec<Claim>, BTreeSet<String>)> {
+        self.with_chats(|chats| {
+            let groups = chats.all().filter_map(|(_, readers)| match readers {
+                Readers::Group(id) => Some(id.clone()),
+                Readers::Account(_) => None,
+            });
+            Ok((chats.accounts().to_vec(), groups.collect()))
         })
         .await
     }

@@ -49,6 +49,11 @@ impl Router {
             candidate.backend().chat(candidate.attempt(context, &table.config), &request)
         });
         let Success { answer, candidate, mut reservation } = tried.await.map_err(|it| it.fault)?;
+        if let Some(conversation) = &context.affinity {
+            let (provider, model) = (&candidate.provider().name, candidate.model());
+            reservation.detail().prompt =
+                self.prompts.note(conversation, provider, model, &request);
+        }
         Ok(Answer {
             provider: candidate.provider().name.clone(),
             model: candidate.model().to_owned(),

@@ -81,6 +81,7 @@ where
             Err(failure) => failure,
         };
         let Failure { fault, recovery, .. } = &failure;
+        reservation.note_failed_attempt(failure.status.as_u16(), fault);
         if matches!(recovery, Recovery::Final | Recovery::Unsupported) {
             return Err(failure);
         }

@@ -18,6 +18,7 @@ pub mod ledger;
 mod measure;
 mod media;
 mod output;
+mod prompt_changes;
 mod serve;
 mod settlement;
 mod table;
@@ -38,6 +39,7 @@ use self::hosted::Hosted;
 pub use self::hosted::{AgentCall, Agents};
 pub use self::ledger::Task;
 use self::ledger::{Caller, Ledger, Payers};
+use self::prompt_changes::PromptChanges;
 pub use self::table::Model;
 use self::table::Table;
 use crate::chat::Fault;
@@ -51,6 +53,7 @@ pub struct Router {
     runner: Runner,
     hosted: Hosted,
     http: crate::http::Client,
+    prompts: PromptChanges,
 }
 
 impl Router {
@@ -65,7 +68,8 @@ impl Router {
         let runner = Runner::new(home, &config);
         let empty = Table::empty(config.clone(), runner.clone(), http.clone());
         let table = ArcSwap::from_pointee(rebuild(&empty, config, &ledger));
-        let router = Arc::new(Self { table, ledger, runner, hosted: Hosted::default(), http });
+        let (hosted, prompts) = Default::default();
+        let router = Arc::new(Self { table, ledger, runner, hosted, http, prompts });
         let ledger = Arc::downgrade(&router.ledger);
         live.guard(move |config| ledger.upgrade().map_or(Ok(()), |ledger| ledger.check(config)));
         let weak = Arc::downgrade(&router);
@@ -171,5 +175,7 @@ impl Router {
 fn rebuild(old: &Table, config: Arc<Config>, ledger: &Ledger) -> Table {
     // The version is read first, so a change between the two reads causes one more rebuild.
     let version = ledger.providers_version();
-    old.rebuilt(config, &ledger.providers(), version, ledger.catalogue())
+    let new = old.rebuilt(config, &ledger.providers(), version, ledger.catalogue());
+    old.replaced_in(&new).for_each(|provider| ledger.forget_health(provider));
+    new
 }

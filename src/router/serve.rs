@@ -12,7 +12,7 @@ use super::client::{ClientCall, ClientReply, Payload, Route};
 use super::failure::Failure;
 use super::ledger::{Call, Demand, Reservation, labels};
 use super::media::MediaRequest;
-use super::output::{BUFFERING, JSON, Output, OutputBody};
+use super::output::{ADJUSTED, BUFFERING, JSON, Output, OutputBody};
 use super::table::{Candidates, Table, shortened};
 use super::{CallContext, Router, hosted, measure, settlement};
 use crate::chat::Fault;
@@ -214,7 +214,10 @@ impl Router {
 }
 
 fn deliver(success: Success<'_, Output>) -> ClientReply {
-    let Success { answer: Output { mut headers, body }, candidate, reservation } = success;
+    let Success { answer: Output { mut headers, body }, candidate, mut reservation } = success;
+    if let Some(names) = headers.get(ADJUSTED) {
+        reservation.detail().adjusted = names.to_str().ok().map(str::to_owned);
+    }
     if let Ok(name) = HeaderValue::from_str(&candidate.provider().name) {
         headers.insert(PROVIDER, name);
     }

@@ -122,6 +122,19 @@ impl Table {
         }
     }
 
+    /// The providers that are gone from `new`, or are reached there in another way.
+    pub fn replaced_in<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a str> {
+        let is_kept = move |old: &Provider| {
+            let mut namesakes =
+                new.backends.iter().map(|it| it.provider()).filter(|it| it.name == old.name);
+            namesakes.any(|it| {
+                *it == Provider { weight: it.weight, models: it.models.clone(), ..old.clone() }
+            })
+        };
+        let providers = self.backends.iter().map(|backend| backend.provider());
+        providers.filter(move |old| !is_kept(old)).map(|old| old.name.as_str())
+    }
+
     /// Aliases take one hop.
     pub fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
         self.config.aliases.get(name).map_or(name, String::as_str)

@@ -6,6 +6,7 @@
 mod accounts;
 mod batch;
 mod blobs;
+mod detail;
 mod entries;
 mod gate;
 mod history;
@@ -20,6 +21,7 @@ mod usage;
 
 pub use self::accounts::{Accounts, Budget, Claim, Hold, Period, Verdict};
 pub use self::blobs::{Blob, Blobs, Digest};
+pub use self::detail::{Detail, FailedAttempt, PromptChange};
 pub use self::entries::{Entries, Snapshot, Swap};
 pub use self::history::{History, Retention};
 pub use self::memory::Memory;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Counts, Labels, Millis};
+use super::{Counts, Detail, Labels, Millis};
 
 /// The customary status of a request whose client hung up.
 pub const HUNG_UP: u16 = 499;
@@ -20,6 +20,10 @@ impl RequestId {
     pub fn new() -> Self {
         // The generator has only 64 bits of state, so the time keeps two processes apart.
         Self(u128::from(Millis::now().0) << 64 | u128::from(fastrand::u64(..)))
+    }
+
+    pub fn started(self) -> Millis {
+        Millis((self.0 >> 64) as u64)
     }
 }
 
@@ -79,6 +83,8 @@ pub struct Record {
     /// What it adds to its key's usage: all zero for a request that was refused or failed unserved.
     pub counts: Counts,
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Box<Detail>>,
 }
 
 impl Record {

@@ -48,6 +48,7 @@ fn record(key: &str, at: Millis, tokens: u64, cost: u64) -> Arc<Record> {
         cached: false,
         counts: Counts { requests: 1, usage, cost: Microdollars(cost), ..Counts::default() },
         error: None,
+        detail: None,
     })
 }
 

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import threading
 import urllib.request
+from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sdk.scripted import KEY, Providers
+from sdk.scripted.script import Reply, Text
 
 BINARY = Path(os.environ.get("CRABTALK_BIN") or Path(__file__).parents[2] / "target/debug/crabtalk")
 DEADLINE_MS = 60_000
@@ -31,6 +34,8 @@ class Remote(BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.split("?")[0]
         if path == "/v1/models":
+            self.server.listed_with.append(self.headers["authorization"])
+            self.server.may_list.wait()
             self.reply({"data": [{"id": name} for name in self.server.models]})
         elif path == "/api/models":
             self.reply([{"id": "acme/tiny-GGUF", "downloads": 1200, "likes": 3}])
@@ -49,6 +54,9 @@ class Remote(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         self.server.keys.append(self.headers["authorization"])
+        self.server.paths.append(self.path)
+        if self.path.startswith("/broken"):
+            return self.send_error(500)
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": "Hi"},
@@ -79,9 +87,42 @@ def remote():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Remote)
     server.url = f"http://127.0.0.1:{server.server_port}"
     server.models, server.keys, server.download_ended = ["m"], [], threading.Event()
+    server.paths, server.listed_with, server.may_list = [], [], threading.Event()
+    server.may_list.set()
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     yield server
+    server.may_list.set()
     server.shutdown()
+
+
+class Model(Providers):
+    """A strict provider for an agent. A reply may be a function, to hold the turn up."""
+
+    def __init__(self):
+        super().__init__()
+        self.replies, self.turns = deque(), []
+        self.improvise = self.next_reply
+        self.config = (
+            f'[providers.strict]\nbase_url = "{self.url}/groq/v1"\napi_key = "{KEY}"\n'
+            'models = ["m"]\n[system.crab]\nmodel = "m"\n'
+            "[pricing.m]\nprompt_cost_per_million = 100\ncompletion_cost_per_million = 0\n"
+            "cache_read_cost_per_million = 10\n"
+        )
+
+    def next_reply(self, seen):
+        if not seen.tools:
+            return Reply([Text("A title")])
+        self.turns.append(seen)
+        reply = self.replies.popleft()
+        return reply() if callable(reply) else reply
+
+
+@pytest.fixture
+def model():
+    with Model() as server:
+        yield server
+        server.shutdown()
+    assert not server.refused and not server.replies
 
 
 class User:
@@ -91,10 +132,13 @@ class User:
         self.home = root / "home"
         self.config = self.home / "config.toml"
         self.home.mkdir()
+        self.project = root / "project"
+        self.project.mkdir()
         self.processes = []
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(root),
+            "USER": "ada",
             "CRABTALK_HOME": str(self.home),
             "HF_ENDPOINT": remote.url,
             "ALL_PROXY": "http://127.0.0.1:1",
@@ -107,27 +151,51 @@ class User:
 
     def run(self, *args):
         return subprocess.run(
-            [BINARY, *args], env=self.env, check=True, stdout=subprocess.PIPE, text=True
+            [BINARY, *args],
+            env=self.env,
+            cwd=self.project,
+            check=True,
+            stdout=subprocess.PIPE,
+            text=True,
         ).stdout
 
-    def dash(self, config=""):
+    def dash(self, config="", listen="127.0.0.1:0"):
         """Writes the config, has `crabtalk dash` serve it, and returns the link that it prints."""
-        self.config.write_text(f'listen = "127.0.0.1:0"\n{config}')
-        link = next(
-            line.strip() for line in self.spawn("dash", "--no-open").stdout if "#ticket=" in line
-        )
+        self.config.write_text(f'listen = "{listen}"\n{config}')
+        self.gateway = self.spawn("dash", "--no-open")
+        link = next(line.strip() for line in self.gateway.stdout if "#ticket=" in line)
         self.url = re.match("http://[^/]+", link)[0]
         return link
 
-    def chat(self, model, key=""):
-        """Returns the status."""
-        body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello"}]})
-        headers = {"content-type": "application/json", "x-api-key": key}
-        request = urllib.request.Request(f"{self.url}/v1/chat/completions", body.encode(), headers)
+    def link(self):
+        return self.run("dash", "--no-open").strip()
+
+    def daemon(self):
+        """Starts one beside the gateway of `dash`, and returns once it answers."""
+        self.config.write_text(re.sub("^listen = .*\n", "", self.config.read_text()))
+        command = [BINARY, "daemon"]
+        daemon = subprocess.Popen(command, env=self.env, stderr=subprocess.PIPE, text=True)
+        self.processes.append(daemon)
+        next(line for line in daemon.stderr if "listening on" in line)
+        threading.Thread(target=daemon.stderr.read, daemon=True).start()
+        return daemon
+
+    def request(self, method, path, body=None, **headers):
+        """Returns the response, whatever its status."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        request.add_header("content-type", "application/json")
         try:
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).status
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
         except urllib.error.HTTPError as error:
-            return error.code
+            return error
+
+    def chat(self, model, key="", tags="", **more):
+        """Returns the status."""
+        body = {"model": model, "messages": [{"role": "user", "content": "Hello"}], **more}
+        headers = {"x_api_key": key, "x_crabtalk_tags": tags}
+        return self.request("POST", "/v1/chat/completions", body, **headers).status
 
 
 @pytest.fixture
@@ -150,7 +218,7 @@ def chromium():
 @pytest.fixture
 def page(chromium, user):
     """A tab. A script error, a breach of its policy or a request to another host fails the test."""
-    page = chromium.new_page()
+    page = chromium.new_page(locale="en-US", timezone_id="America/Los_Angeles")
     page.set_default_timeout(DEADLINE_MS)
     faults, urls = [], []
     page.on("pageerror", lambda error: faults.append(error))

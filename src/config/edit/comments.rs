@@ -46,6 +46,30 @@ pub fn put_back(document: &mut DocumentMut, comment: &str, position: isize) {
     EachTable(put_above).visit_document_mut(document);
 }
 
+/// Removes a value from its table. The lines of comment above it stay, as they may head its neighbours.
+pub fn remove_below(document: &mut DocumentMut, keys: &[&str]) -> Option<()> {
+    let (last, parents) = keys.split_last()?;
+    let mut table = document.as_table_mut();
+    for key in parents {
+        table = table.get_mut(key)?.as_table_mut()?;
+    }
+    table.get(last)?.as_value()?;
+    let (lines, _) = written(table.key(last)?.leaf_decor().prefix()).rsplit_once('\n')?;
+    let comment = Some(format!("{lines}\n")).filter(|lines| lines.contains('#'))?;
+    let next = (table.iter().skip_while(|(key, _)| key != last).skip(1))
+        .find_map(|(key, item)| item.is_value().then(|| key.to_owned()));
+    table.remove(last);
+    let position = table.position().unwrap_or(0);
+    match next.and_then(|next| table.key_mut(&next)) {
+        Some(mut next) => {
+            let above = format!("{comment}{}", written(next.leaf_decor().prefix()));
+            next.leaf_decor_mut().set_prefix(above);
+        }
+        None => put_back(document, &comment, position),
+    }
+    Some(())
+}
+
 /// Moves tables that were added at the end of `before` below the comments that closed it.
 pub fn append_below(document: &mut DocumentMut, before: &str) {
     let (closing, after) = (written(Some(document.trailing())), document.to_string());

@@ -126,11 +126,11 @@ pub fn provider_section(document: &DocumentMut, name: &str) -> &'static str {
 /// to it would leave a model with no provider.
 pub fn patch_provider(document: &mut DocumentMut, name: &str, changes: &Json) -> Result<()> {
     if changes.is_null()
-        && let Some(pins) = document.get_mut("pins").and_then(Item::as_table_like_mut)
+        && let Some(pins) = document.get("pins").and_then(Item::as_table_like)
     {
         let pinned = pins.iter().filter(|(_, provider)| provider.as_str() == Some(name));
         for model in pinned.map(|(model, _)| model.to_owned()).collect::<Vec<_>>() {
-            pins.remove(&model);
+            patch(document, &["pins", &model], &Json::Null)?;
         }
     }
     patch(document, &[provider_section(document, name), name], changes)
@@ -160,6 +160,7 @@ pub fn get<'a>(document: &'a DocumentMut, keys: &[&str]) -> Option<&'a Item> {
 /// Applies a JSON merge patch at `keys`: objects merge, `null` removes, and an equal value is left as written.
 pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<()> {
     let Some((last, parents)) = keys.split_last() else { bail!("no key to change") };
+    remove_commented(document, keys, value);
     if value.is_null() && get(document, keys).is_none() {
         return Ok(());
     }
@@ -179,6 +180,16 @@ pub fn patch(document: &mut DocumentMut, keys: &[&str], value: &Json) -> Result<
         None => comments::append_below(document, &before),
     }
     Ok(())
+}
+
+/// Does the part of a patch that removes a value below a comment.
+fn remove_commented(document: &mut DocumentMut, keys: &[&str], value: &Json) {
+    if value.is_null() {
+        comments::remove_below(document, keys);
+    }
+    for (key, value) in value.as_object().into_iter().flatten() {
+        remove_commented(document, &[keys, &[key.as_str()]].concat(), value);
+    }
 }
 
 /// Adds a string to the list at `keys`, or takes it out.

@@ -2,6 +2,7 @@
 
 pub mod keys;
 pub mod leases;
+pub mod masked_url;
 pub mod patch;
 pub mod providers;
 pub mod reports;

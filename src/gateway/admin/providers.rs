@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::masked_url;
 use super::patch::{patched, take_listed_fields};
 use crate::config::{Provider, ProviderKind, Secret};
 use crate::gateway::error::{Error, Result};
@@ -163,7 +164,9 @@ pub async fn find(ledger: &Ledger, name: &str) -> Result<(Provider, Source), Edi
     ))]
 pub async fn update_provider(mut request: Request<'_>) -> Result {
     let (ledger, name) = (request.ledger(), request.name);
-    let patch = read_patch(request.object().await?, name)?;
+    let (mut body, (saved, _)) = (request.object().await?, find(ledger, name).await?);
+    masked_url::restore(&mut body, &saved, saved.base_url.as_deref())?;
+    let patch = read_patch(body, name)?;
     let change = |old: &Provider| {
         let new = patched(old, &patch)?;
         settled(&new, name).map(|_| Some(new))

@@ -1,6 +1,6 @@
 //! The dashboard's files, which hold no data.
 
-use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
+use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_DNS_PREFETCH_CONTROL};
 use http::{HeaderValue, StatusCode};
 
 use crate::gateway::error::{Error, Result};
@@ -21,15 +21,46 @@ const ASSETS: &[(&str, &str)] = assets![
     "style.css",
     "main.js",
     "api.js",
-    "dom.js",
     "format.js",
-    "form.js",
-    "chart.js",
-    "overview.js",
-    "providers.js",
-    "keys.js",
-    "models.js",
-    "agents.js",
+    "vendor/preact.js",
+    "vendor/hooks.js",
+    "vendor/htm.js",
+    "vendor/marked.js",
+    "ui/chart.js",
+    "ui/data.js",
+    "ui/form.js",
+    "ui/frame.js",
+    "ui/markdown.js",
+    "ui/owner.js",
+    "ui/parts.js",
+    "ui/view.js",
+    "chat/chat.js",
+    "chat/composer.js",
+    "chat/conversation.js",
+    "chat/question.js",
+    "chat/style.css",
+    "chat/transcript.js",
+    "chat/turn.js",
+    "chat/undo.js",
+    "pages/agents.js",
+    "pages/budgets.js",
+    "pages/jobs.js",
+    "pages/key-forms.js",
+    "pages/keys.js",
+    "pages/local-models.js",
+    "pages/mcp.js",
+    "pages/memories.js",
+    "pages/models.js",
+    "pages/overview.js",
+    "pages/people.js",
+    "pages/playground.js",
+    "pages/provider-form.js",
+    "pages/providers.js",
+    "pages/request.js",
+    "pages/sign-in.js",
+    "pages/skills.js",
+    "pages/spend.js",
+    "pages/tail.js",
 ];
 
 pub async fn get(request: Request<'_>) -> Result {
@@ -45,5 +76,7 @@ pub async fn get(request: Request<'_>) -> Result {
     let mut response = reply::whole(HeaderValue::from_static(content_type), *content);
     response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
     response.headers_mut().insert(REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    // Or a link that a model wrote could carry data out in its host's name, unclicked.
+    response.headers_mut().insert(X_DNS_PREFETCH_CONTROL, HeaderValue::from_static("off"));
     Ok(response)
 }

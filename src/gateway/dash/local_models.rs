@@ -3,6 +3,7 @@
 use http::StatusCode;
 use serde_json::json;
 
+use super::pins::unpinning;
 use crate::gateway::error::{Error, Result};
 use crate::gateway::reply;
 use crate::gateway::request::{Request, blocking};
@@ -31,8 +32,8 @@ pub async fn cancel_pull(request: Request<'_>) -> Result {
 
 pub async fn remove(request: Request<'_>) -> Result {
     let (home, name) = (request.state.home.clone(), request.name.to_owned());
-    blocking(move || local::remove(&home, &name)).await?;
-    Ok(reply::no_content())
+    request.state.pulls.dismiss(&name);
+    unpinning(request.state, blocking(move || local::remove(&home, &name).map(drop))).await
 }
 
 pub async fn search(request: Request<'_>) -> Result {

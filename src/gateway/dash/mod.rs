@@ -3,8 +3,14 @@
 pub mod assets;
 pub mod daemon;
 pub mod local_models;
+pub mod memories;
+pub mod people;
+mod pins;
+pub mod providers;
 mod pulls;
+pub mod requests;
 pub mod routing;
+mod save;
 pub mod sign_in;
 mod tickets;
 

@@ -14,7 +14,8 @@ use crate::paths::Home;
 
 const MAX_PULLS: usize = 8;
 
-/// By model name. One that succeeds leaves; one that fails stays until it is dismissed or retried.
+/// By model name. One that succeeds leaves; one that fails or is cancelled stays until it is
+/// dismissed or retried.
 #[derive(Clone, Default)]
 pub struct Pulls(Arc<Mutex<BTreeMap<String, Pull>>>);
 
@@ -24,8 +25,15 @@ pub struct Pull {
     done: u64,
     total: u64,
     error: Option<String>,
+    cancelled: bool,
     #[serde(skip)]
     cancel: CancellationToken,
+}
+
+impl Pull {
+    fn is_running(&self) -> bool {
+        self.error.is_none() && !self.cancelled
+    }
 }
 
 impl Pulls {
@@ -47,7 +55,7 @@ impl Pulls {
         }
         let mut pulls = self.0.lock();
         match pulls.get(name) {
-            Some(pull) if pull.error.is_none() => return Ok(()),
+            Some(pull) if pull.is_running() => return Ok(()),
             None if pulls.len() >= MAX_PULLS => {
                 let message =
                     format!("at most {MAX_PULLS} pulls are listed at once: cancel or dismiss one");
@@ -60,10 +68,21 @@ impl Pulls {
         Ok(())
     }
 
+    /// One that has stopped already is dismissed.
     pub fn cancel(&self, name: &str) {
-        if let Some(pull) = self.0.lock().remove(name) {
-            pull.cancel.cancel();
+        match self.0.lock().get_mut(name) {
+            Some(pull) if pull.is_running() => {
+                pull.cancel.cancel();
+                pull.cancelled = true;
+                return;
+            }
+            _ => {}
         }
+        self.dismiss(name);
+    }
+
+    pub fn dismiss(&self, name: &str) {
+        self.0.lock().retain(|known, pull| known != name || pull.is_running());
     }
 
     async fn pull(self, home: Home, sources: Sources, name: String) {

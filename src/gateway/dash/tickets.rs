@@ -13,22 +13,30 @@ const LIFETIME: Duration = Duration::from_mins(10);
 const MAX_OUTSTANDING: usize = 32;
 
 #[derive(Default)]
-pub struct Tickets(Mutex<VecDeque<(Digest, Instant)>>);
+pub struct Tickets(Mutex<VecDeque<Ticket>>);
+
+pub struct Ticket {
+    digest: Digest,
+    issued: Instant,
+    /// What its maker left for its bearer.
+    pub owner_key: Option<Secret>,
+}
 
 impl Tickets {
-    pub fn issue(&self) -> anyhow::Result<Secret> {
+    pub fn issue(&self, owner_key: Option<Secret>) -> anyhow::Result<Secret> {
         let ticket = Secret::generate()?;
         let mut outstanding = self.0.lock();
         outstanding.truncate(MAX_OUTSTANDING - 1);
-        outstanding.push_front((digest(ticket.expose().as_bytes()), Instant::now()));
+        let digest = digest(ticket.expose().as_bytes());
+        outstanding.push_front(Ticket { digest, issued: Instant::now(), owner_key });
         Ok(ticket)
     }
 
-    /// Uses the ticket up, and says whether it was good.
-    pub fn redeem(&self, ticket: &str) -> bool {
+    /// Uses the ticket up, and returns it if it was good.
+    pub fn redeem(&self, ticket: &str) -> Option<Ticket> {
         let (ticket, mut outstanding) = (digest(ticket.as_bytes()), self.0.lock());
-        let position = outstanding.iter().position(|(known, _)| *known == ticket);
+        let position = outstanding.iter().position(|known| known.digest == ticket);
         let taken = position.and_then(|position| outstanding.remove(position));
-        taken.is_some_and(|(_, issued)| issued.elapsed() <= LIFETIME)
+        taken.filter(|ticket| ticket.issued.elapsed() <= LIFETIME)
     }
 }

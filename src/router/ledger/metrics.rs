@@ -137,6 +137,10 @@ impl Metrics {
         self.tables.lock().health.get(provider).cloned().unwrap_or_default()
     }
 
+    pub fn forget_health(&self, provider: &str) {
+        self.tables.lock().health.remove(provider);
+    }
+
     pub fn encode(&self) -> String {
         let (all, mut registry) = (&self.families, Registry::with_prefix("crabtalk"));
         for (name, help, family) in [

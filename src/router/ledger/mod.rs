@@ -16,6 +16,7 @@ mod entries;
 mod freshness;
 pub mod labels;
 mod leases;
+mod lookup;
 mod metrics;
 mod owner;
 mod payers;
@@ -67,6 +68,8 @@ pub use crate::store::{Grouping, RequestId};
 
 /// How far a reader of the live tail may fall behind before it misses requests.
 const TAIL_BACKLOG: usize = 256;
+/// The name under which the playground's calls are counted.
+const PLAYGROUND: &str = "dashboard:playground";
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Ledger {
@@ -233,6 +236,10 @@ impl Ledger {
         Arc::new(Caller::sponsor(account, Limits { rpm: None, tpm: None, ..limits }))
     }
 
+    pub fn playground(&self) -> Arc<Caller> {
+        Arc::new(Caller::keyless(PLAYGROUND, &self.catalog.load().settings))
+    }
+
     pub fn person(&self, name: &str) -> Arc<Caller> {
         let limits = self.catalog.load().settings.person_limits(name);
         Arc::new(Caller::sponsor(format!("{PERSON_PREFIX}{name}"), limits))
@@ -354,6 +361,7 @@ fn blank_record(id: RequestId, key: Arc<str>, route: &'static str, model: Arc<st
         cached: false,
         counts: Counts::default(),
         error: None,
+        detail: None,
     }
 }
 

@@ -245,6 +245,10 @@ impl Ledger {
         self.metrics.health(provider)
     }
 
+    pub fn forget_health(&self, provider: &str) {
+        self.metrics.forget_health(provider);
+    }
+
     /// The hosted models that have no price, and so are refused under a budget.
     pub fn unpriced_models(&self) -> BTreeSet<String> {
         self.listed(|_, model, listing| listing.is_unpriced().then(|| model.to_owned()))

@@ -14,7 +14,7 @@ use super::{Ledger, blank_record};
 use crate::catalogue::Price;
 use crate::chat::{Charges, Fault, FaultKind, Microdollars, Units, Usage};
 use crate::llm::dialect::{StoredId, estimate_body_tokens};
-use crate::store::{Counts, HUNG_UP, Hold, Labels, Record, RequestId};
+use crate::store::{Counts, Detail, FailedAttempt, HUNG_UP, Hold, Labels, Record, RequestId};
 
 /// A provider that reports more is broken, and must not overflow the sums.
 const MAX_REPORTED: u64 = 1_000_000_000;
@@ -22,6 +22,9 @@ const MAX_REPORTED: u64 = 1_000_000_000;
 const TOKENS_PER_SECOND: u64 = 50;
 /// An opening report has up to this much output, which stands for none.
 const PLACEHOLDER_TOKENS: u64 = 16;
+
+/// How many of a call's failed attempts the audit log keeps.
+const MAX_FAILED_ATTEMPTS: usize = 16;
 
 /// What a reply has used so far.
 #[derive(Clone, Default)]
@@ -77,6 +80,7 @@ pub struct Reservation {
     units_are_guessed: bool,
     end: CallEnd,
     receipt: Option<Receipt>,
+    detail: Option<Box<Detail>>,
 }
 
 /// What the ledger booked for a call.
@@ -158,6 +162,7 @@ impl Reservation {
             ),
             end: CallEnd::HungUp,
             receipt: None,
+            detail: None,
         }
     }
 
@@ -188,6 +193,21 @@ impl Reservation {
         self.attempts += 1;
         self.attempt_started = Instant::now();
         self.upstream_busy = true;
+    }
+
+    /// What the audit log keeps beside the figures.
+    pub fn detail(&mut self) -> &mut Detail {
+        self.detail.get_or_insert_default()
+    }
+
+    pub fn note_failed_attempt(&mut self, status: u16, fault: &Fault) {
+        let (provider, model, error) =
+            (self.provider.clone(), self.model.clone(), self.loggable(fault));
+        let latency_ms = self.attempt_started.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
+        let attempts = &mut self.detail().failed_attempts;
+        if attempts.len() < MAX_FAILED_ATTEMPTS {
+            attempts.push(FailedAttempt { provider, model, status, latency_ms, error });
+        }
     }
 
     /// A try that `is_billed` all the same is booked as an estimate.
@@ -296,6 +316,7 @@ impl Reservation {
             cached: matches!(self.end, CallEnd::Cached),
             counts: self.counts(),
             error,
+            detail: self.detail.clone(),
             ..blank_record(self.id, self.key.clone(), self.route, self.model.clone())
         }
     }

@@ -15,7 +15,7 @@ const SPEAK_WIRE: [&str; 10] = [
     "channel/",
     "bin/",
     "fuzz.rs",
-    "gateway/dash/daemon.rs",
+    "gateway/dash/daemon/",
 ];
 
 /// Each file's path under `src`, and its text.

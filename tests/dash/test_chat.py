@@ -1,0 +1,162 @@
+"""Chat with the daemon's agent, from a gateway in another process."""
+
+import re
+import threading
+
+import pytest
+from playwright.sync_api import expect
+from sdk.pictures import picture
+from sdk.scripted.script import Media, Reply, Result, Text, Thinking, Usage
+
+from .steps import MARKUP, button, calls, press, region, say, says, submit, visit
+
+UNTIL_GO = "until [ -e go ]; do sleep 0.05; done; echo went"
+
+
+@pytest.fixture
+def chat(page, user, model):
+    """Opens a new conversation in the project's folder, and returns its messages."""
+
+    def start(config=""):
+        page.goto(user.dash(model.config + config))
+        user.agent = user.daemon()
+        visit(page, "Chat")
+        page.get_by_label("Project folder").fill(str(user.project))
+        return page.get_by_role("log", name="Messages")
+
+    return start
+
+
+def test_a_reply_shows_as_markdown_with_its_cost_and_can_neither_run_nor_fetch(page, model, chat):
+    text = (
+        f"# Plan\n\n**Bold** and `a < b` &amp; more\n\n- [x] one\n- two\n\n| a |\n|---|\n| 1 |\n\n"
+        f"```sh\necho '<b>'\n```\n\n{MARKUP}\n\n<script>alert(1)</script>\n\n"
+        f"![chart]({model.url}/leak) [site]({model.url}/page) [run](javascript:alert(1))"
+    )
+    model.replies.append(Reply([Thinking("Let me see"), Text(text)], Usage(input=1200, output=34)))
+    log = chat()
+    say(page, MARKUP)
+    expect(log).to_contain_text("m · 1,200 in, 34 out · $0.1200")
+    expect(log.get_by_role("heading")).to_have_text("Plan")
+    expect(log.locator("strong")).to_have_text("Bold")
+    expect(log.get_by_role("listitem")).to_have_text(["☑ one", "two"])
+    expect(log.get_by_role("cell")).to_have_text("1")
+    for shown in ["a < b & more", "echo '<b>'", MARKUP, "<script>alert(1)</script>", "Let me see"]:
+        expect(log).to_contain_text(shown)
+    expect(log.get_by_role("link")).to_have_text(["Image: chart", "site"])
+    expect(log.locator("img, script, b")).to_have_count(0)
+    page.reload()
+    expect(log).to_contain_text("$0.1200")
+
+
+def test_a_running_turn_is_rejoined_steered_and_stopped(page, user, model, chat):
+    stopped = threading.Event()
+    model.replies.append(calls("bash", text="I will wait.", command=UNTIL_GO))
+    model.replies.append(says("Steered."))
+    model.replies.append(lambda: stopped.wait() and says("Too late."))
+    log = chat('[permissions]\nmode = "full"\n')
+    say(page, "Begin")
+    expect(log.get_by_role("img", name="running")).to_be_visible()
+    page.reload()
+    expect(log).to_contain_text("BeginI will wait.")
+    say(page, "Go left")
+    expect(log).to_contain_text("Waiting for the agent's next step")
+    (user.project / "go").touch()
+    expect(log).to_contain_text("Go leftSent while it workedSteered.")
+    assert "Go left" in model.turns[1].blocks(Text)[-1].text
+    log.locator("summary").click()
+    expect(log).to_contain_text(re.compile("echo went.*echo went.*went", re.DOTALL))
+
+    say(page, "Again")
+    while len(model.turns) < 3:
+        page.wait_for_timeout(20)
+    press(page, "Stop")
+    expect(log).to_contain_text("Stopped")
+    expect(button(page, "Stop")).to_have_count(0)
+    stopped.set()
+
+
+def test_an_edit_is_approved_by_its_diff_and_then_undone_and_redone(page, user, model, chat):
+    file = user.project / "notes.txt"
+    file.write_text("one\ntwo\n")
+    edit = calls("edit_file", path="notes.txt", old="two", new="three")
+    model.replies.extend([calls("bash", "call_0", command="echo \u202eevil"), edit, says("Done.")])
+    log = chat('[permissions]\nmode = "ask"\n')
+    say(page, "Edit it")
+    expect(region(page, "Approval")).to_contain_text("echo \\u{202e}evil")
+    press(page, "Refuse")
+    expect(region(page, "Approval").locator(".added")).to_have_text("+three")
+    assert file.read_text() == "one\ntwo\n"
+    button(page, "Allow once").press("Enter")
+    expect(log).to_contain_text("Done.")
+    assert file.read_text() == "one\nthree\n"
+    page.reload()
+    expect(log.locator(".removed")).to_have_text("-two")
+    expect(log.get_by_role("img", name="failed")).to_be_visible()
+
+    press(page, "Changes")
+    expect(page.get_by_role("dialog").locator(".added")).to_have_text("+three")
+    submit(page, "Close")
+    press(page, "Undo")
+    expect(page.get_by_role("dialog")).to_contain_text("notes.txt is restored")
+    submit(page, "Undo")
+    expect(log).to_be_empty()
+    assert file.read_text() == "one\ntwo\n"
+    press(page, "Redo")
+    submit(page, "Redo")
+    expect(log).to_contain_text("Done.")
+    assert file.read_text() == "one\nthree\n"
+
+
+def test_attachments_and_answers_reach_the_model_from_a_phone(page, model, chat):
+    options = [{"label": "Red"}, {"label": "Blue"}]
+    model.replies.append(calls("ask_user", questions=[{"question": "Which?", "options": options}]))
+    model.replies.append(says("Blue it is."))
+    log = chat()
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.get_by_role("link", name="New", exact=True).click()
+    picker = page.locator("input[type=file]")
+    picker.set_input_files({"name": "big", "mimeType": "", "buffer": bytes(14_000_001)})
+    expect(page.get_by_role("alert")).to_contain_text("14 MB in all")
+    picker.set_input_files(
+        [
+            {"name": "a.png", "mimeType": "image/png", "buffer": picture()},
+            {"name": "b.txt", "mimeType": "text/plain", "buffer": "Grüße".encode()},
+        ]
+    )
+    say(page, "Look")
+    region(page, "Question").get_by_label("Blue").check()
+    press(page, "Answer")
+    expect(log).to_contain_text("Blue it is.")
+    expect(button(page, "Send")).to_be_in_viewport(ratio=1)
+    seen = model.turns[-1]
+    assert "Grüße" in "".join(block.text for block in seen.blocks(Text))
+    assert [block.mime for block in seen.blocks(Media)] == ["image/png"]
+    assert "Blue" in seen.blocks(Result)[0].text
+
+
+def test_conversations_are_searched_outlive_a_restart_and_are_deleted(page, user, model, chat):
+    model.replies.extend([says("About 1240 degrees."), says("Tomorrow."), says("Still here.")])
+    log = chat()
+    user.run("run", "How hot is the kiln?")
+    user.run("run", "When is the market?")
+    listed = region(page, "Conversations").locator(".list a")
+    expect(listed).to_have_count(2)
+    page.get_by_label("Search conversations").fill("kiln")
+    expect(listed).to_have_count(1)
+    listed.click()
+    expect(log).to_contain_text("About 1240 degrees.")
+
+    page.get_by_role("textbox", name="Message").fill("Are you there?")
+    user.agent.terminate()
+    user.agent.wait()
+    expect(region(page, "Conversation")).to_contain_text("Reconnecting")
+    press(page, "Send")
+    expect(page.locator(".composer")).to_contain_text("daemon is not running")
+    user.daemon()
+    press(page, "Send")
+    expect(log).to_contain_text("How hot is the kiln?About 1240 degrees.Are you there?Still here.")
+
+    press(page, "Delete this conversation")
+    submit(page, "Delete")
+    expect(region(page, "Conversations")).to_contain_text("None matches")
