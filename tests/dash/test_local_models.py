@@ -7,6 +7,18 @@ from .steps import button, press, region, submit, visit
 NAME = "acme/tiny-GGUF"
 
 
+def test_what_an_earlier_pull_left_is_listed_and_can_be_discarded(page, user):
+    folder = user.home / "models/acme+tiny-gguf"
+    folder.mkdir(parents=True)
+    (folder / "tiny.gguf.part").write_bytes(bytes(3_000_000))
+    page.goto(user.dash())
+    visit(page, "Local models")
+    expect(region(page, "Pulls")).to_contain_text("Unfinished3 MB are kept")
+    press(page, f"Discard {NAME.lower()}")
+    submit(page, "Remove")
+    assert not folder.exists()
+
+
 def test_a_pull_shows_its_progress_by_its_button_and_stays_listed_when_cancelled(
     page, user, remote
 ):

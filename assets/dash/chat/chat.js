@@ -36,6 +36,6 @@ export const Chat = ownerPage("Chat", ({ subject }) => {
       </section>
       ${id === null
         ? html`<${NewConversation} />`
-        : html`<${Conversation} key=${id} id=${id} title=${listed?.find((it) => it.id === id)?.title} />`}
+        : html`<${Conversation} key=${id} id=${id} listed=${listed?.find((it) => it.id === id)} />`}
     </div>`;
 });

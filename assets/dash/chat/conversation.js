@@ -66,7 +66,7 @@ function useEndInView() {
   return [{ ref: log, onScroll }, () => (follows.current = true)];
 }
 
-export function Conversation({ id, title }) {
+export function Conversation({ id, listed }) {
   const [prompts, setPrompts] = useState(PROMPTS_AT_ONCE);
   const [{ version, undone }, setHistory] = useState({ version: 0, undone: 0 });
   const [{ about, items, waiting, question, turn }, stream] = useTranscript(id, prompts, version);
@@ -88,14 +88,14 @@ export function Conversation({ id, title }) {
 
   const summaries = items.filter(({ type }) => type === "end").map(({ turn }) => summaryOf(turn));
   const isAllPriced = summaries.length > 1 && !about.has_earlier && summaries.every((summary) => typeof summary?.cost_usd === "number");
-  const details = about && [about.agent, about.sender, isAllPriced && `${price(sum(summaries.map((it) => it.cost_usd)))} in all`];
-  const accept = () => post({ conversation: id, text: "Go ahead with the plan.", plan: false }).then(sent);
+  const details = about && [about.agent, isAllPriced && `${price(sum(summaries.map((it) => it.cost_usd)))} in all`, about.folder];
+  const accept = () => post({ conversation: id, text: "Go ahead with the plan.", plan: false }).then(sent).then(refresh);
   const isGone = stream.error?.status === 404;
   return html`
     <section class="conversation" aria-label="Conversation" tabindex="-1">
       <div class="bar">
         ${back}
-        <div class="about"><h2>${title || about?.title || "Untitled"}</h2>${note(details?.filter(Boolean).join(" · "))}</div>
+        <div class="about"><h2>${listed?.title || about?.title || "Untitled"}</h2>${note(details?.filter(Boolean).join(" · "))}</div>
         <span role="status">
           ${stream.lost ? !isGone && badge("Reconnecting", "warn") : question ? badge("Needs you", "warn") : isBusy && badge("Working", "good")}
         </span>
@@ -113,7 +113,7 @@ export function Conversation({ id, title }) {
         ${items.map((item, at) => html`<${Item} key=${at} item=${item} running=${turn} sender=${about.sender} />`)}
         ${waiting.map((said) => prompt(said, about.sender))}
         ${question && html`<${Question} key="question-${question.id}" conversation=${id} question=${question} />`}
-        ${!isBusy && summaries.at(-1)?.plan && html`<div>${button("Accept the plan", accept, { kind: "primary" })}</div>`}
+        ${!isBusy && listed?.plan && html`<div>${button("Accept the plan", accept, { kind: "primary" })}</div>`}
         ${stream.error?.status > 0 && problem(stream.error)}
       </div>
       <${Composer} target=${{ conversation: id }} sent=${sent} stop=${isBusy && (() => call("POST", `${url}/stop`))} />

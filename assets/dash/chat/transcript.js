@@ -35,8 +35,8 @@ export function fold(state, event) {
     case "answered":
       return { ...state, question: null };
     case "end": {
-      const { model, usage, cost_usd, plan } = event;
-      if (model) sessionStorage.setItem(summaryKey(state.turn), JSON.stringify({ model, usage, cost_usd, plan }));
+      const { model, usage, cost_usd } = event;
+      if (model) sessionStorage.setItem(summaryKey(state.turn), JSON.stringify({ model, usage, cost_usd }));
       return { ...add({ ...event, turn: state.turn }), turn: null, question: null };
     }
     default:

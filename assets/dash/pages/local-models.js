@@ -20,30 +20,40 @@ function remove({ name, size }) {
 
 function progress({ name, error, cancelled, converting, done, total }) {
   if (error) return note(prose(error), "bad");
-  if (cancelled) return [badge("Cancelled"), note(done && `${bytes(done)} are kept, to go on from.`)];
+  if (cancelled) return [badge(total === undefined ? "Unfinished" : "Cancelled"), note(done && `${bytes(done)} are kept, to go on from.`)];
   const text = !total ? "Starting…" : `${converting ? "Converting" : "Downloading"}: ${bytes(done)} of ${bytes(total)}`;
   return [text, meter(done / total, `Progress of ${name}`)];
 }
 
 function pullActions(it) {
-  const { name, done } = it;
+  const { name, size } = it;
   if (isRunning(it)) return [rowButton("Cancel", name, () => cancel(name))];
-  const discard = done ? () => remove({ name, size: done }) : () => cancel(name);
+  const discard = size === undefined ? () => cancel(name) : () => remove(it);
   return [rowButton("Resume", name, () => pull(name)), rowButton("Discard", name, discard)];
 }
 
 const PULL = [["Model", ({ name }) => strong(name), "wide"], ["Progress", progress, "wide"], ["Actions", pullActions, "actions"]];
 
+const HOLDERS = { ollama: "Belongs to Ollama", hugging_face: "In Hugging Face's cache" };
+
 const PULLED = [
   ["Model", ({ name }) => strong(name), "wide"],
   ["Size", ({ size }) => bytes(size), "number"],
   ["Pulled", ({ pulled_at }) => moment(pulled_at), "number"],
-  ["Actions", (model) => rowButton("Remove", model.name, () => remove(model)), "actions"],
+  ["Actions", (model) => note(HOLDERS[model.origin]) ?? rowButton("Remove", model.name, () => remove(model)), "actions"],
 ];
+
+/** This gateway's own, and what another process or an earlier run has left. */
+function allPulls({ pulls, unfinished }) {
+  const isSame = (one, other) => one.name.toLowerCase() === other.name.toLowerCase();
+  const own = Object.entries(pulls).map(([name, pull]) => ({ name, ...pull }));
+  const left = unfinished.filter((it) => !own.some((pull) => isSame(pull, it))).map(({ name, size }) => ({ name, done: size, cancelled: true }));
+  return [...own, ...left].map((pull) => ({ ...pull, size: unfinished.find((it) => isSame(pull, it))?.size }));
+}
 
 export function LocalModels() {
   const { data, error } = useData(() => get("/dash/api/models"), [], 1000);
-  const pulls = Object.entries(data?.pulls ?? {}).map(([name, pull]) => ({ name, ...pull }));
+  const pulls = data && allPulls(data);
   return html`
     <${Page} title="Local models" error=${error}>
       ${data && html`

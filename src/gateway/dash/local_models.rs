@@ -14,9 +14,12 @@ const SEARCH_RESULTS: usize = 20;
 pub async fn list(request: Request<'_>) -> Result {
     // In this order a pull that ends in between shows twice for a moment, rather than not at all.
     let (pulls, home) = (request.state.pulls.list(), request.state.home.clone());
-    let pulled = blocking(move || local::list(&home)).await?;
+    let read = move || Ok((local::unfinished(&home), local::list(&home)?));
+    let (unfinished, pulled) = blocking(read).await?;
     let suggested = [local::DEFAULT_MODEL, local::SMALL_MODEL];
-    Ok(reply::json(&json!({"pulled": pulled, "pulls": pulls, "suggested": suggested}))?)
+    Ok(reply::json(
+        &json!({"pulled": pulled, "pulls": pulls, "unfinished": unfinished, "suggested": suggested}),
+    )?)
 }
 
 pub async fn pull(request: Request<'_>) -> Result {

@@ -94,9 +94,10 @@ pub async fn watch(request: Request<'_>) -> Result {
     let watch = wire::WatchMsg { session, since, unattended: false };
     daemon.send(Ask::Watch(watch)).await.map_err(refused)?;
 
-    let wire::ConversationInfo { title, agent, sender, .. } = conversation.unwrap_or_default();
+    let wire::ConversationInfo { title, agent, sender, cwd, .. } = conversation.unwrap_or_default();
     let opening = json!({
-        "type": "opened", "title": title, "agent": agent, "sender": sender, "has_earlier": first > 0,
+        "type": "opened", "title": title, "agent": agent, "sender": sender, "folder": cwd,
+        "has_earlier": first > 0,
     });
     let stored = std::iter::once(opening).chain(events::of_history(&entries)).map(frame);
     relay(&request, stored.collect(), daemon)

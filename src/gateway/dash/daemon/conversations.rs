@@ -40,7 +40,8 @@ pub async fn list(request: Request<'_>) -> Result {
         (is_named || passage.is_some()).then(|| {
             json!({
                 "id": it.session, "agent": it.agent, "sender": it.sender, "title": it.title,
-                "date": it.date, "passage": passage.map(|passage| &passage.text),
+                "date": it.date, "plan": it.plan,
+                "passage": passage.map(|passage| &passage.text),
                 "working": loaded.iter().any(|open| open.id == it.session && open.active),
             })
         })

@@ -35,7 +35,7 @@ pub fn to_json(event: Event) -> Option<Value> {
         Event::CaughtUp(_) => json!({"type": "caught_up"}),
         Event::End(end) => json!({
             "type": "end", "error": end.error, "cancelled": end.cancelled, "paused": end.paused,
-            "model": end.model, "usage": end.usage, "plan": end.plan,
+            "model": end.model, "usage": end.usage,
             "cost_usd": end.cost_microdollars.map(|cost| cost as f64 / 1e6),
         }),
         Event::Start(_) | Event::ToolsComplete(_) => return None,
@@ -44,19 +44,17 @@ pub fn to_json(event: Event) -> Option<Value> {
 
 /// Messages that 0.1.0 stored have no id that a replay could start from.
 pub fn of_history(entries: &[wire::HistoryEntry]) -> Vec<Value> {
-    let (mut events, mut open_calls) = (Vec::new(), [].iter());
+    let mut events = Vec::new();
     for entry in entries {
         let text = &entry.content;
         match entry.role.as_str() {
             "user" => events.push(json!({"type": "prompt", "state": "stored", "text": text})),
             "assistant" => {
                 events.extend([json!({"type": "text", "text": text}), calls(&entry.calls)]);
-                open_calls = entry.calls.iter();
             }
-            "tool" => {
-                let id = open_calls.next().map(|call| &call.id);
-                events.push(json!({"type": "result", "id": id, "output": text}));
-            }
+            "tool" => events.push(
+                json!({"type": "result", "id": entry.call_id, "output": text, "failed": entry.is_error}),
+            ),
             _ => events.push(json!({"type": "notice", "text": text})),
         }
     }
