@@ -32,6 +32,7 @@ mod serve;
 mod session;
 mod setup;
 mod skill;
+mod storage;
 mod table;
 mod trust;
 mod usage;
@@ -131,6 +132,8 @@ enum Command {
     Trust(trust::Args),
     /// Show tokens and dollars by key, model and day
     Usage(usage::Args),
+    /// Move keys and usage to another store
+    Storage(storage::Args),
     /// Follow what all agents are doing
     Events(events::Args),
     /// Show a service's log
@@ -235,6 +238,7 @@ async fn dispatch(
         Command::Mcp(args) => mcp::run(context, args).await,
         Command::Trust(args) => trust::run(context, args).await,
         Command::Usage(args) => usage::run(context, args).await,
+        Command::Storage(args) => storage::run(context, args).await,
         Command::Events(args) => events::run(context, args).await,
         Command::Logs(args) => logs::run(context, args).await,
         Command::Ps(args) => ps::run(context, args).await,

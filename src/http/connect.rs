@@ -24,7 +24,7 @@ pub(super) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub type AddressCheck = Arc<dyn Fn(&str, IpAddr) -> Result<(), String> + Send + Sync>;
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the one TLS stack")]
-fn crypto() -> rustls::crypto::CryptoProvider {
+pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

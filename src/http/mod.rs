@@ -21,7 +21,7 @@ use url::Url;
 pub use self::body::{Body, read_body};
 pub(crate) use self::connect::AddressCheck;
 use self::connect::Connector;
-pub(crate) use self::connect::install_crypto;
+pub(crate) use self::connect::{crypto, install_crypto};
 pub use self::multipart::Multipart;
 use self::pool::Pool;
 pub(crate) use self::pump::Pump;

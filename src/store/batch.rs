@@ -14,7 +14,7 @@ const MAX_RECORDS: usize = 10_000;
 pub(super) type Checkpoints = HashMap<RequestId, Option<Arc<Record>>>;
 
 #[derive(Clone, Default)]
-pub(super) struct Batch {
+pub struct Batch {
     pub usage: BTreeMap<UsageKey, Counts>,
     /// By account and day.
     pub spend: BTreeMap<(Arc<str>, Day), Microdollars>,
@@ -23,7 +23,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.records.is_empty() && self.usage.is_empty() && self.spend.is_empty()
     }
 
     pub fn add(&mut self, record: Arc<Record>) {

@@ -1,10 +1,12 @@
-//! Admission inside one process: sliding windows, holds and spend for each account.
+//! The rules of admission: sliding windows, holds and spend for each account.
 //!
-//! `redis/admit.lua` applies the same rules across processes.
+//! PostgreSQL's store fills a gate from rows that it has locked. `redis/admit.lua` has the same rules.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Claim, Day, Hold, Millis, Record, Verdict};
 use crate::chat::Microdollars;
@@ -20,11 +22,39 @@ pub(super) struct Gate {
 
 #[derive(Default)]
 struct Account {
+    windows: Windows,
+    held: Held,
+    spend: Option<Spend>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Windows {
     requests: Window,
     tokens: Window,
-    held_tokens: u64,
-    held_cost: u64,
-    spend: Option<Spend>,
+}
+
+/// The sum of some holds.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Held {
+    pub tokens: u64,
+    pub cost: u64,
+}
+
+impl Held {
+    pub fn plus(self, other: Self) -> Self {
+        let tokens = self.tokens.saturating_add(other.tokens);
+        Self { tokens, cost: self.cost.saturating_add(other.cost) }
+    }
+
+    pub fn take(&mut self, hold: &Hold) {
+        *self = self.plus(Self { tokens: hold.tokens, cost: hold.cost.0 });
+    }
+
+    pub fn release(&mut self, hold: &Hold) {
+        self.tokens = self.tokens.saturating_sub(hold.tokens);
+        self.cost = self.cost.saturating_sub(hold.cost.0);
+    }
 }
 
 /// An account's spend since a day: read from the store at `read_at`, and kept up by each settlement.
@@ -44,6 +74,22 @@ impl Gate {
         self.account(account).spend = Some(spend);
     }
 
+    pub fn set_held(&mut self, account: &Arc<str>, held: Held) {
+        self.account(account).held = held;
+    }
+
+    pub fn windows(&mut self, account: &Arc<str>) -> &Windows {
+        &self.account(account).windows
+    }
+
+    pub fn set_windows(&mut self, account: &Arc<str>, windows: Windows) {
+        self.account(account).windows = windows;
+    }
+
+    pub fn count_tokens(&mut self, account: &Arc<str>, tokens: u64, now: Millis) {
+        self.account(account).windows.tokens.add(tokens, now);
+    }
+
     /// The caller first sets the spend of each claim that has a budget.
     pub fn admit(&mut self, claims: &[Claim], now: Millis) -> Vec<Verdict> {
         let judge = |claim: &Claim| self.account(&claim.hold.account).judge(claim, now);
@@ -51,9 +97,8 @@ impl Gate {
         if verdicts.iter().all(|verdict| *verdict == Verdict::HasRoom) {
             for Claim { hold, .. } in claims {
                 let account = self.account(&hold.account);
-                account.requests.add(1, now);
-                account.held_tokens += hold.tokens;
-                account.held_cost += hold.cost.0;
+                account.windows.requests.add(1, now);
+                account.held.take(hold);
             }
         }
         verdicts
@@ -62,9 +107,8 @@ impl Gate {
     pub fn settle(&mut self, holds: &[Hold], record: &Record) {
         for hold in holds {
             let account = self.account(&hold.account);
-            account.held_tokens = account.held_tokens.saturating_sub(hold.tokens);
-            account.held_cost = account.held_cost.saturating_sub(hold.cost.0);
-            account.tokens.add(record.counts.usage.total(), record.at);
+            account.held.release(hold);
+            account.windows.tokens.add(record.counts.usage.total(), record.at);
         }
         for name in record.accounts() {
             let spend = self.accounts.get_mut(name).and_then(|account| account.spend.as_mut());
@@ -85,18 +129,19 @@ impl Account {
         if claim.budget.is_some_and(|budget| spent >= budget.limit) {
             return Verdict::BudgetSpent { spent };
         }
-        self.requests.advance(now);
-        self.tokens.advance(now);
-        if let Some(retry_after) = claim.rpm.and_then(|limit| self.requests.wait(limit, now)) {
+        let Windows { requests, tokens } = &mut self.windows;
+        requests.advance(now);
+        tokens.advance(now);
+        if let Some(retry_after) = claim.rpm.and_then(|limit| requests.wait(limit, now)) {
             return Verdict::TooManyRequests { retry_after };
         }
-        if let Some(retry_after) = claim.tpm.and_then(|limit| self.tokens.wait(limit, now)) {
+        if let Some(retry_after) = claim.tpm.and_then(|limit| tokens.wait(limit, now)) {
             return Verdict::TooManyTokens { retry_after };
         }
         let no_tokens =
-            claim.tpm.is_some_and(|limit| self.tokens.total + self.held_tokens >= limit);
+            claim.tpm.is_some_and(|limit| tokens.total.saturating_add(self.held.tokens) >= limit);
         let no_money = (claim.budget)
-            .is_some_and(|budget| spent.0.saturating_add(self.held_cost) >= budget.limit.0);
+            .is_some_and(|budget| spent.0.saturating_add(self.held.cost) >= budget.limit.0);
         match no_tokens || (no_money && claim.hold.cost.0 > 0) {
             true => Verdict::Crowded,
             false => Verdict::HasRoom,
@@ -105,7 +150,7 @@ impl Account {
 }
 
 /// A count over the last minute, in one bucket for each second that had any.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Window {
     buckets: VecDeque<(u64, u64)>,
     total: u64,

@@ -15,7 +15,7 @@ use super::gate::{Gate, Spend};
 use super::usage::UsageKey;
 use super::{
     Accounts, Blob, Blobs, Budget, Claim, Digest, Entries, History, Hold, LogFilter, Millis,
-    Period, Record, Retention, Snapshot, Sums, Swap, UsageFilter, Verdict,
+    Period, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -124,6 +124,17 @@ impl History for Memory {
 
     fn set_retention(&self, retention: Retention) {
         self.books.lock().retention = retention;
+    }
+}
+
+#[async_trait]
+impl Totals for Memory {
+    async fn totals(&self) -> Result<Batch> {
+        Ok(Batch { records: VecDeque::new(), ..self.books.lock().settled.clone() })
+    }
+
+    fn add(&self, batch: Batch) {
+        self.books.lock().settled.restore(batch);
     }
 }
 

@@ -1,14 +1,22 @@
-//! One suite for all three stores, then what is particular to each.
+//! One suite for all the stores, then what is particular to each.
 
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
+#[cfg(unix)]
+use self::postgres_server::Postgres as PostgresServer;
 use super::*;
 use crate::chat::{Microdollars, Usage};
+
+#[cfg(unix)]
+#[expect(dead_code, reason = "the tests of the built program use the rest")]
+#[path = "../../tests/it/support/postgres.rs"]
+mod postgres_server;
 
 /// 2026-03-31T23:00:00Z.
 const START: Millis = Millis(1_774_998_000_000);
@@ -256,6 +264,34 @@ async fn an_entry_changes_only_from_its_current_value(store: &dyn Store) {
     assert!(store.entries(Some(empty.revision)).await.unwrap().unwrap().values.is_empty());
 }
 
+async fn any_name_and_any_amount_can_be_booked(store: &dyn Store) {
+    let long: Arc<str> =
+        std::iter::repeat_with(|| fastrand::char(..)).take(3000).collect::<String>().into();
+    let labels = Labels { tags: Some(long.clone()), ..Labels::default() };
+    for model in ["a\0", "a\u{fffd}"] {
+        let plain = Record::clone(&record("a", START, 1, 5));
+        let (sponsors, labels) = (vec![long.clone()], labels.clone());
+        store.settle(&[], Arc::new(Record { model: model.into(), sponsors, labels, ..plain }));
+    }
+    store.settle(&[], record("b", START, 1, i64::MAX as u64));
+    store.flush().await.unwrap();
+    assert_eq!(spent(store).await, 10);
+    let period = Period { account: long, since: Day::FIRST };
+    assert_eq!(store.spent(vec![period]).await.unwrap(), [Microdollars(10)]);
+}
+
+async fn a_call_that_leaves_before_its_verdict_holds_nothing(store: &dyn Store) {
+    let left = budgeted(100, 100);
+    let mut asking = Box::pin(verdict(store, &left, START));
+    let has_verdict = (&mut asking).now_or_never().is_some();
+    store.flush().await.unwrap();
+    drop(asking);
+    if has_verdict {
+        store.settle(std::slice::from_ref(&left.hold), record("a", START, 0, 0));
+    }
+    assert_eq!(verdict(store, &budgeted(100, 1), START).await, Verdict::HasRoom);
+}
+
 macro_rules! on_every_store {
     ($($behaviour:ident),* $(,)?) => {$(
         mod $behaviour {
@@ -276,6 +312,13 @@ macro_rules! on_every_store {
                 let server = super::RedisServer::start().await;
                 super::$behaviour(&server.store()).await;
             }
+
+            #[cfg(unix)]
+            #[tokio::test]
+            async fn postgres() {
+                let server = super::PostgresServer::start();
+                super::$behaviour(&super::Postgres::new(&server.url()).unwrap()).await;
+            }
         }
     )*};
 }
@@ -293,6 +336,8 @@ on_every_store! {
     old_records_are_pruned,
     the_cache_expires_evicts_and_clears,
     an_entry_changes_only_from_its_current_value,
+    any_name_and_any_amount_can_be_booked,
+    a_call_that_leaves_before_its_verdict_holds_nothing,
 }
 
 struct RedisServer {
@@ -352,6 +397,29 @@ async fn the_hold_of_a_silent_gateway_gives_way_to_its_checkpoint_until_it_retur
     assert_eq!(spent(&other).await, 30);
     silent.settle(std::slice::from_ref(&claim.hold), used(45));
     assert_eq!(spent(&silent).await, 45);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn on_postgres_a_silent_gateways_checkpoint_is_booked_until_it_returns_for_its_holds() {
+    let server = PostgresServer::start();
+    let [silent, other] = [(); 2].map(|()| Postgres::new(&server.url()).unwrap());
+    let (ending, lasting) = (budgeted(100, 10), budgeted(100, 90));
+    let used = |cost| {
+        Arc::new(Record { id: ending.hold.id, ..Record::clone(&record("a", START, 1, cost)) })
+    };
+    assert_eq!(admitted(&silent, &[ending.clone(), lasting]).await, 2);
+    silent.checkpoint(used(30));
+    silent.flush().await.unwrap();
+    assert_eq!(verdict(&other, &budgeted(100, 1), START).await, Verdict::Crowded);
+    assert_eq!(spent(&other).await, 0);
+
+    server.end_leases();
+    assert_eq!(spent(&other).await, 30);
+    assert_eq!(verdict(&other, &budgeted(100, 1), START).await, Verdict::HasRoom);
+    silent.settle(std::slice::from_ref(&ending.hold), used(45));
+    assert_eq!(spent(&silent).await, 45);
+    assert_eq!(verdict(&other, &budgeted(100, 1), START).await, Verdict::Crowded);
 }
 
 #[cfg(unix)]

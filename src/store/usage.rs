@@ -59,6 +59,15 @@ impl AddAssign for Counts {
     }
 }
 
+/// A figure as SQL keeps it.
+pub(super) fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+pub(super) fn unsigned(number: i64) -> u64 {
+    u64::try_from(number).unwrap_or(0)
+}
+
 /// What a call is reported under, beside its key and its model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Labels {
@@ -91,7 +100,7 @@ impl Labels {
 
 /// Names one stored row of usage.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct UsageKey {
+pub struct UsageKey {
     pub key: Arc<str>,
     pub day: Day,
     pub model: Arc<str>,

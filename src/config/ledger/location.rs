@@ -11,9 +11,18 @@ pub enum Location {
     Memory,
     Sqlite(PathBuf),
     Redis(Secret),
+    Postgres(Secret),
 }
 
 impl Location {
+    /// `None` for what is no URL.
+    pub fn of_url(url: &str) -> Option<Self> {
+        Some(match url.split_once("://")? {
+            ("postgres" | "postgresql", _) => Self::Postgres(url.into()),
+            _ => Self::Redis(url.into()),
+        })
+    }
+
     pub fn of(config: &Config, home: &Home) -> Self {
         let Storage { kind, path } = match &config.storage {
             Some(storage) => storage.clone(),
@@ -24,9 +33,12 @@ impl Location {
             }
             None => Storage::default(),
         };
-        let is_url = path.as_ref().is_some_and(|path| path.expose().contains("://"));
-        match (kind.unwrap_or(if is_url { StorageKind::Redis } else { StorageKind::Sqlite }), path)
+        if let (None, Some(server)) = (kind, path.as_ref().and_then(|it| Self::of_url(it.expose())))
         {
+            return server;
+        }
+        match (kind.unwrap_or(StorageKind::Sqlite), path) {
+            (StorageKind::Postgres, url) => Self::Postgres(url.unwrap_or_default()),
             (StorageKind::Memory, _) => Self::Memory,
             (StorageKind::Redis, url) => {
                 Self::Redis(url.unwrap_or_else(|| "redis://127.0.0.1:6379".into()))

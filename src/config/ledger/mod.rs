@@ -69,7 +69,12 @@ pub(super) fn check(config: &mut Config) -> Result<()> {
     let path = config.storage.as_ref().and_then(|storage| storage.path.as_ref());
     ensure!(
         !path.is_some_and(Secret::is_empty),
-        "storage.path is empty: name a file or a Redis URL"
+        "storage.path is empty: name a file, or the URL of PostgreSQL or Redis"
+    );
+    let kind = config.storage.as_ref().and_then(|storage| storage.kind);
+    ensure!(
+        path.is_some() || !matches!(kind, Some(storage::StorageKind::Postgres)),
+        "[storage] needs a `url`, such as postgres://user:password@host/database"
     );
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::config::Secret;
 #[serde(default)]
 pub struct Storage {
     pub(super) kind: Option<StorageKind>,
-    /// A secret, because a Redis URL may hold a password.
+    /// A secret, because a URL may hold a password.
     #[serde(alias = "url")]
     pub path: Option<Secret>,
 }
@@ -19,4 +19,6 @@ pub(super) enum StorageKind {
     Memory,
     Sqlite,
     Redis,
+    #[serde(alias = "postgresql")]
+    Postgres,
 }

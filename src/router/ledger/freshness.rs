@@ -120,7 +120,7 @@ impl LiveCatalog {
 }
 
 fn write_marker(path: &std::path::Path) {
-    let note = "This Redis has had keys, so a key is required even if it loses them.\n";
+    let note = "This store has had keys, so a key is required even if it loses them.\n";
     let folder = path.parent().map_or(Ok(()), paths::create_private_dir);
     if let Err(error) = folder.and_then(|()| paths::write_atomic(path, note)) {
         tracing::warn!("cannot write {}: {error}", path.display());

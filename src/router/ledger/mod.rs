@@ -27,6 +27,7 @@ mod reservation;
 mod settings;
 mod sole;
 mod stored_turns;
+mod stores;
 mod task;
 mod webhook;
 
@@ -57,13 +58,14 @@ pub use self::reservation::{Progress, Receipt, Reservation, Settlement};
 use self::settings::{Limits, Settings};
 use self::sole::{Callers, Locks};
 use self::stored_turns::StoredTurns;
+pub use self::stores::copy;
 pub use self::task::Task;
 use crate::catalogue::Catalogue;
 use crate::chat::{Fault, FaultKind, Microdollars};
 use crate::config::ledger::{AGENT_PREFIX, Level, Location, PERSON_PREFIX};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
-use crate::store::{self, Counts, Hold, Labels, Millis, Record, Store};
+use crate::store::{Counts, Hold, Labels, Millis, Record, Store};
 pub use crate::store::{Grouping, RequestId};
 
 /// How far a reader of the live tail may fall behind before it misses requests.
@@ -102,15 +104,12 @@ impl Ledger {
     pub async fn open_quietly(home: &Home, config: &Config) -> Result<Arc<Self>> {
         let location = Location::of(config, home);
         owner::claim(home, config, &location)?;
-        let store: Arc<dyn Store> = match &location {
-            Location::Memory => Arc::new(store::Memory::default()),
-            Location::Sqlite(path) => Arc::new(store::Sqlite::open(path).await?),
-            Location::Redis(url) => Arc::new(store::Redis::new(url.expose())?),
-        };
+        let store = stores::open(&location).await?;
         let settings = Settings::new(config, Catalogue::open(home));
         store.set_retention(settings.retention());
         let marker = match &location {
-            Location::Redis(url) => Some(keys_marker(home, url.expose())),
+            Location::Redis(url) => Some(keys_marker(home, "redis", url.expose())),
+            Location::Postgres(url) => Some(keys_marker(home, "postgres", url.expose())),
             _ => None,
         };
         let had_keys = marker.as_ref().is_some_and(|path| path.exists());
@@ -306,13 +305,15 @@ impl Ledger {
 
     /// Whether the store can book a checkpoint of this caller's after a crash.
     fn keeps_checkpoints(&self, name: &str) -> bool {
-        matches!(self.location, Location::Redis(_)) || self.locks.covers(name)
+        matches!(self.location, Location::Redis(_) | Location::Postgres(_))
+            || self.locks.covers(name)
     }
 
     /// For a client, who must not learn the store's address.
     fn store_outage(&self) -> &'static str {
         match self.location {
             Location::Redis(_) => "Redis is unreachable; try again shortly",
+            Location::Postgres(_) => "PostgreSQL is unreachable; try again shortly",
             _ => "the database is unreadable; try again shortly",
         }
     }
@@ -338,9 +339,9 @@ impl Ledger {
 }
 
 /// Named after the server and its database, so that a new password keeps the same file.
-fn keys_marker(home: &Home, url: &str) -> PathBuf {
+fn keys_marker(home: &Home, kind: &str, url: &str) -> PathBuf {
     let id = caller::short_digest(url.rsplit('@').next().unwrap_or(url).as_bytes());
-    home.root().join(format!("redis-{id}.has-keys"))
+    home.root().join(format!("{kind}-{id}.has-keys"))
 }
 
 /// A record of a request that has just ended without calling a provider.

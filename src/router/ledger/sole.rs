@@ -77,7 +77,7 @@ fn lock(database: &Path, callers: Callers) -> Result<File> {
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => bail!(
             "another {holder} is using the ledger database {}, and each could spend a whole budget. \
-             Stop it, or name another file or a shared Redis in [storage]",
+             Stop it, or name another file or a shared PostgreSQL or Redis in [storage]",
             database.display()
         ),
         locked => locked.map(|()| file).with_context(context),

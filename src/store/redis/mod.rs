@@ -22,10 +22,12 @@ use self::layout::{
 use self::link::Link;
 use self::outbox::Outbox;
 use self::seen::Seen;
+use super::batch::Batch;
 use super::entries::new_revision;
+use super::usage::UsageKey;
 use super::{
-    Accounts, Blob, Blobs, Claim, Day, Digest, Entries, History, Hold, LogFilter, Millis, Period,
-    Record, Retention, Snapshot, Sums, Swap, UsageFilter, Verdict,
+    Accounts, Blob, Blobs, Claim, Counts, Day, Digest, Entries, History, Hold, LogFilter, Millis,
+    Period, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -195,8 +197,22 @@ impl Redis {
         self.script(&LAPSE.arg(arguments("{}"))).await
     }
 
-    async fn add_day(&self, sums: &mut Sums, filter: &UsageFilter, day: Day) -> Result<()> {
-        let pattern = usage_pattern(filter.key.as_deref());
+    async fn days(&self, since: Day, until: Option<Day>) -> Result<Vec<u32>> {
+        let mut range = cmd("ZRANGEBYSCORE");
+        self.command(
+            range.arg(name("days", "")).arg(since.0).arg(until.map_or(u32::MAX, |it| it.0)),
+        )
+        .await
+    }
+
+    /// Hands over a day's usage, of one key or of all, a figure at a time.
+    async fn scan_day(
+        &self,
+        day: Day,
+        key: Option<&str>,
+        mut each: impl FnMut(UsageKey, Counts) -> Result<()>,
+    ) -> Result<()> {
+        let pattern = usage_pattern(key);
         // A scan may return a field twice.
         let (mut cursor, mut done) = (0, HashSet::new());
         loop {
@@ -208,7 +224,7 @@ impl Redis {
                 let (row, counts) = usage_row(day, &field, amount.try_into().unwrap_or(0))
                     .with_context(|| format!("Redis has unreadable usage `{field}`"))?;
                 if done.insert(field) {
-                    filter.add(sums, &row, counts)?;
+                    each(row, counts)?;
                 }
             }
             cursor = next;
@@ -319,14 +335,10 @@ impl Accounts for Redis {
 impl History for Redis {
     async fn usage(&self, filter: UsageFilter) -> Result<Sums> {
         self.catch_up().await?;
-        let mut range = cmd("ZRANGEBYSCORE");
-        range
-            .arg(name("days", ""))
-            .arg(filter.since.0)
-            .arg(filter.until.map_or(u32::MAX, |it| it.0));
         let mut sums = Sums::default();
-        for day in self.command::<Vec<u32>>(&range).await? {
-            self.add_day(&mut sums, &filter, Day(day)).await?;
+        for day in self.days(filter.since, filter.until).await? {
+            let add = |row, counts| Ok(filter.add(&mut sums, &row, counts)?);
+            self.scan_day(Day(day), filter.key.as_deref(), add).await?;
         }
         Ok(sums)
     }
@@ -350,6 +362,45 @@ impl History for Redis {
 
     fn set_retention(&self, retention: Retention) {
         self.outbox.set_retention(retention);
+    }
+}
+
+#[async_trait]
+impl Totals for Redis {
+    async fn totals(&self) -> Result<Batch> {
+        self.catch_up().await?;
+        let mut batch = Batch::default();
+        for day in self.days(Day::FIRST, None).await? {
+            let add = |row, counts| {
+                *batch.usage.entry(row).or_default() += counts;
+                Ok(())
+            };
+            self.scan_day(Day(day), None, add).await?;
+        }
+        let (prefix, mut cursor) = (name("spend:", ""), 0);
+        loop {
+            let mut scan = cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(name("spend:", "*")).arg("COUNT").arg(PAGE);
+            let (next, keys): (u64, Vec<String>) = self.command(&scan).await?;
+            for key in keys {
+                let account: Arc<str> = key.strip_prefix(&prefix).unwrap_or(&key).into();
+                let days: HashMap<String, i64> = self.command(cmd("HGETALL").arg(&key)).await?;
+                // One field is no day, but their total.
+                for (day, cost) in days {
+                    if let (Ok(day), Ok(cost)) = (day.parse(), cost.try_into()) {
+                        batch.spend.insert((account.clone(), Day(day)), Microdollars(cost));
+                    }
+                }
+            }
+            cursor = next;
+            if cursor == 0 {
+                return Ok(batch);
+            }
+        }
+    }
+
+    fn add(&self, batch: Batch) {
+        self.outbox.add(batch);
     }
 }
 

@@ -119,6 +119,12 @@ impl Outbox {
         self.wake_writer(waiting);
     }
 
+    pub fn add(self: &Arc<Self>, batch: Batch) {
+        let mut waiting = self.waiting.lock();
+        waiting.batch.restore(batch);
+        self.wake_writer(waiting);
+    }
+
     /// Queues a new lease for every hold and checkpoint. A hold that Redis has lost is taken again.
     pub fn renew(self: &Arc<Self>) {
         let mut waiting = self.waiting.lock();

@@ -11,7 +11,7 @@ use crate::chat::Microdollars;
 use crate::paths;
 use crate::store::batch::{Batch, Checkpoints};
 use crate::store::entries::new_revision;
-use crate::store::usage::COLUMNS;
+use crate::store::usage::{COLUMNS, signed, unsigned};
 use crate::store::{Blob, Day, Digest, Millis, Record, Retention, Snapshot, Swap};
 
 /// Applied in order. `PRAGMA user_version` counts those that a file has had.
@@ -261,12 +261,4 @@ fn enable_wal(connection: &Connection) -> Result<()> {
             result => return Ok(result?),
         }
     }
-}
-
-pub(super) fn signed(number: u64) -> i64 {
-    i64::try_from(number).unwrap_or(i64::MAX)
-}
-
-pub(super) fn unsigned(number: i64) -> u64 {
-    u64::try_from(number).unwrap_or(0)
 }

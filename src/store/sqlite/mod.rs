@@ -26,7 +26,7 @@ use super::batch::{Batch, Checkpoints};
 use super::gate::{Gate, Spend};
 use super::{
     Accounts, Blob, Blobs, Claim, Day, Digest, Entries, History, Hold, LogFilter, Millis, Period,
-    Record, RequestId, Retention, Snapshot, Sums, Swap, UsageFilter, Verdict,
+    Record, RequestId, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -287,6 +287,20 @@ impl History for Sqlite {
 
     fn set_retention(&self, retention: Retention) {
         self.0.books.lock().retention = retention;
+    }
+}
+
+#[async_trait]
+impl Totals for Sqlite {
+    async fn totals(&self) -> Result<Batch> {
+        self.flush().await?;
+        self.report(|reader, _| reader.totals()).await
+    }
+
+    fn add(&self, batch: Batch) {
+        let mut books = self.0.books.lock();
+        books.unwritten.restore(batch);
+        self.wake_writer(books);
     }
 }
 

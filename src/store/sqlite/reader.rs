@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
 
-use super::database::{self, BUSY_TIMEOUT, signed, unsigned};
+use super::database::{self, BUSY_TIMEOUT};
 use crate::chat::Microdollars;
-use crate::store::usage::{COLUMNS, UsageKey};
-use crate::store::{Day, Labels, LogFilter, Record, Sums, UsageFilter};
+use crate::store::batch::Batch;
+use crate::store::usage::{COLUMNS, UsageKey, signed, unsigned};
+use crate::store::{Counts, Day, Labels, LogFilter, Record, Sums, UsageFilter};
 
 /// Sees the file as it was when the reader was opened.
 pub(super) struct Reader(Connection);
@@ -38,13 +39,25 @@ impl Reader {
         let mut rows = select.query(params![filter.key, filter.since.0, until])?;
         let mut sums = Sums::default();
         while let Some(row) = rows.next()? {
-            let mut counts = [0; COLUMNS];
-            for (column, count) in (6_usize..).zip(&mut counts) {
-                *count = unsigned(row.get(column)?);
-            }
-            filter.add(&mut sums, &usage_key(row)?, counts.into())?;
+            filter.add(&mut sums, &usage_key(row)?, counts(row)?)?;
         }
         Ok(sums)
+    }
+
+    pub fn totals(&self) -> Result<Batch> {
+        let mut batch = Batch::default();
+        let mut select = self.0.prepare("SELECT * FROM usage")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            batch.usage.insert(usage_key(row)?, counts(row)?);
+        }
+        let mut select = self.0.prepare("SELECT * FROM spend")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let (account, day) = (row.get::<_, String>(0)?, Day(row.get(1)?));
+            batch.spend.insert((account.into(), day), Microdollars(unsigned(row.get(2)?)));
+        }
+        Ok(batch)
     }
 
     pub fn logs(&self, filter: &LogFilter) -> Result<Vec<Record>> {
@@ -59,6 +72,14 @@ impl Reader {
         let rows = select.query_map(arguments, |row| row.get::<_, String>(0))?;
         rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
     }
+}
+
+fn counts(row: &Row<'_>) -> Result<Counts> {
+    let mut counts = [0; COLUMNS];
+    for (column, count) in (6_usize..).zip(&mut counts) {
+        *count = unsigned(row.get(column)?);
+    }
+    Ok(counts.into())
 }
 
 fn usage_key(row: &Row<'_>) -> Result<UsageKey> {

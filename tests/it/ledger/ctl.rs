@@ -76,8 +76,8 @@ fn ctl_needs_no_flags_for_the_gateway_of_its_own_home() {
 
 #[test]
 fn usage_is_read_from_the_store_with_nothing_running() {
-    let redis = Redis::start();
-    for storage in [String::new(), redis.storage()] {
+    let (redis, postgres) = (Redis::start(), Postgres::start());
+    for storage in [String::new(), redis.storage(), postgres.storage()] {
         let provider = provider();
         let home = home(&provider, &format!("{storage}{KEYS}"));
         assert_eq!(home.run(&["usage"]).ok(), "No usage recorded.\n");

@@ -22,52 +22,56 @@ impl Drop for Finished<'_> {
 }
 
 #[test]
-fn redis_killed_under_load_gives_503_then_recovers_with_every_request_counted_once() {
-    let (provider, mut redis) = (provider(), Redis::start());
-    let home = home(
-        &provider,
-        &format!("{}{KEYS}[extensions.budget.keys.a]\nbudget = 1000", redis.storage()),
-    );
-    let gateway = Gateway::on(&home);
-    let (served, refused, finished) =
-        (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        let _finished = Finished(&finished);
-        for _ in 0..4 {
-            scope.spawn(|| {
-                while !finished.load(SeqCst) {
-                    match gateway.chat_as("sk-a").status {
-                        200 => served.fetch_add(1, SeqCst),
-                        503 => refused.fetch_add(1, SeqCst),
-                        other => panic!("status {other}"),
-                    };
-                }
-            });
-        }
-        wait_until("load", || served.load(SeqCst) > 20);
-        redis.kill();
-        wait_until("refusals", || refused.load(SeqCst) > 20);
-        gateway.chat_as("sk-b").expect(200);
-        let before = served.load(SeqCst);
-        redis.restart();
-        wait_until("recovery", || served.load(SeqCst) > before + 20);
+fn a_server_killed_under_load_gives_503_then_recovers_with_every_request_counted_once() {
+    on_every_server(|server| {
+        let provider = provider();
+        let home = home(
+            &provider,
+            &format!("{}{KEYS}[extensions.budget.keys.a]\nbudget = 1000", server.storage()),
+        );
+        let gateway = Gateway::on(&home);
+        let (served, refused, finished) =
+            (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            let _finished = Finished(&finished);
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    while !finished.load(SeqCst) {
+                        match gateway.chat_as("sk-a").status {
+                            200 => served.fetch_add(1, SeqCst),
+                            503 => refused.fetch_add(1, SeqCst),
+                            other => panic!("status {other}"),
+                        };
+                    }
+                });
+            }
+            wait_until("load", || served.load(SeqCst) > 20);
+            server.kill();
+            wait_until("refusals", || refused.load(SeqCst) > 20);
+            gateway.chat_as("sk-b").expect(200);
+            let before = served.load(SeqCst);
+            server.restart();
+            wait_until("recovery", || served.load(SeqCst) > before + 20);
+        });
+        assert_eq!(gateway.report("/v1/usage?key=a")[0]["requests"], served.load(SeqCst));
+        assert_eq!(gateway.report("/v1/usage?key=b")[0]["requests"], 1);
     });
-    assert_eq!(gateway.report("/v1/usage?key=a")[0]["requests"], served.load(SeqCst));
-    assert_eq!(gateway.report("/v1/usage?key=b")[0]["requests"], 1);
 }
 
 #[test]
-fn a_gateway_that_starts_without_its_redis_lets_nobody_in_unchecked() {
-    let (provider, mut redis) = (provider(), Redis::start());
-    let home = home(&provider, &redis.storage());
-    let key = Gateway::on(&home).create_key(json!({"name": "app"}));
-    redis.kill();
-    let gateway = Gateway::on(&home);
-    gateway.chat_as("").expect(503);
-    gateway.chat_as(&key).expect(503);
-    redis.restart();
-    gateway.chat_as(&key).expect(200);
-    gateway.chat_as("").expect(401);
+fn a_gateway_that_starts_without_its_server_lets_nobody_in_unchecked() {
+    on_every_server(|server| {
+        let provider = provider();
+        let home = home(&provider, &server.storage());
+        let key = Gateway::on(&home).create_key(json!({"name": "app"}));
+        server.kill();
+        let gateway = Gateway::on(&home);
+        gateway.chat_as("").expect(503);
+        gateway.chat_as(&key).expect(503);
+        server.restart();
+        gateway.chat_as(&key).expect(200);
+        gateway.chat_as("").expect(401);
+    });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A provider whose every answer costs a cent, a Redis server, and calls that carry a key.
+//! A provider whose every answer costs a cent, servers to store in, and calls that carry a key.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 pub use crate::gateway::server::Gateway;
 use crate::gateway::server::Response;
+pub use crate::support::postgres::Postgres;
 use crate::support::server::{Reply, Request, Server};
 use crate::support::{Home, wait_until};
 
@@ -82,7 +83,33 @@ pub fn home(provider: &Server, more: &str) -> Home {
 pub fn on_every_store(test: impl Fn(&str)) {
     test("[storage]\nkind = 'memory'\n");
     test("[storage]\nkind = 'sqlite'\n");
-    test(&Redis::start().storage());
+    on_every_server(|server| test(&server.storage()));
+}
+
+/// A store that gateways can share. It keeps what it has acknowledged across a kill.
+pub trait StoreServer {
+    fn storage(&self) -> String;
+    fn kill(&mut self);
+    fn restart(&mut self);
+}
+
+pub fn on_every_server(test: impl Fn(&mut dyn StoreServer)) {
+    test(&mut Redis::start());
+    test(&mut Postgres::start());
+}
+
+impl StoreServer for Postgres {
+    fn storage(&self) -> String {
+        format!("[storage]\nkind = 'postgres'\nurl = '{}'\n", self.url())
+    }
+
+    fn kill(&mut self) {
+        self.crash();
+    }
+
+    fn restart(&mut self) {
+        self.launch();
+    }
 }
 
 #[derive(Debug)]
@@ -176,7 +203,6 @@ impl Replied {
     }
 }
 
-/// It keeps what it has acknowledged across a kill.
 pub struct Redis {
     process: Child,
     dir: tempfile::TempDir,
@@ -220,17 +246,6 @@ impl Redis {
         process
     }
 
-    pub fn storage(&self) -> String {
-        format!(
-            "[storage]\nkind = 'redis'\npath = 'redis+unix://{}/socket'\n",
-            self.dir.path().display()
-        )
-    }
-
-    pub fn kill(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-
     pub fn command(&self, line: &str) {
         let mut socket = UnixStream::connect(self.dir.path().join("socket")).unwrap();
         let mut reply = [0];
@@ -238,8 +253,21 @@ impl Redis {
         socket.read_exact(&mut reply).unwrap();
         assert_ne!(&reply, b"-", "Redis refused {line}");
     }
+}
 
-    pub fn restart(&mut self) {
+impl StoreServer for Redis {
+    fn storage(&self) -> String {
+        format!(
+            "[storage]\nkind = 'redis'\npath = 'redis+unix://{}/socket'\n",
+            self.dir.path().display()
+        )
+    }
+
+    fn kill(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+
+    fn restart(&mut self) {
         self.process = Self::launch(&self.dir);
     }
 }

@@ -29,24 +29,27 @@ fn a_request_counts_against_its_key_and_its_team() {
 
 #[test]
 fn two_gateways_hold_a_teams_budget_and_rate_exactly_through_a_burst_and_a_restart() {
-    let (provider, redis) = (provider(), Redis::start());
-    let home = home(&provider, &redis.storage());
-    let (first, second) = (Gateway::on(&home), Gateway::on(&home));
-    for (team, limits) in
-        [("rich", json!({"rate_limit": {"rpm": 12}})), ("poor", json!({"budget": 0.12}))]
-    {
-        first.admin("POST", "/v1/admin/teams", json!({"name": team})).expect(201);
-        second.admin("PATCH", &format!("/v1/admin/teams/{team}"), limits).expect(200);
-        let keys =
-            [1, 2].map(|n| first.create_key(json!({"name": format!("{team}{n}"), "team": team})));
-        let served = std::thread::scope(|scope| {
-            let bursts = keys.each_ref().map(|key| scope.spawn(|| burst(&[&first, &second], key)));
-            bursts.map(|burst| burst.join().unwrap())
-        });
-        assert_eq!(served[0] + served[1], 12, "{team}");
-    }
-    [first, second].into_iter().for_each(Gateway::stop);
-    assert_eq!(spent(&Gateway::on(&home)), json!({"team:poor": 0.12}));
+    on_every_server(|server| {
+        let provider = provider();
+        let home = home(&provider, &server.storage());
+        let (first, second) = (Gateway::on(&home), Gateway::on(&home));
+        for (team, limits) in
+            [("rich", json!({"rate_limit": {"rpm": 12}})), ("poor", json!({"budget": 0.12}))]
+        {
+            first.admin("POST", "/v1/admin/teams", json!({"name": team})).expect(201);
+            second.admin("PATCH", &format!("/v1/admin/teams/{team}"), limits).expect(200);
+            let keys = [1, 2]
+                .map(|n| first.create_key(json!({"name": format!("{team}{n}"), "team": team})));
+            let served = std::thread::scope(|scope| {
+                let bursts =
+                    keys.each_ref().map(|key| scope.spawn(|| burst(&[&first, &second], key)));
+                bursts.map(|burst| burst.join().unwrap())
+            });
+            assert_eq!(served[0] + served[1], 12, "{team}");
+        }
+        [first, second].into_iter().for_each(Gateway::stop);
+        assert_eq!(spent(&Gateway::on(&home)), json!({"team:poor": 0.12}));
+    });
 }
 
 #[test]

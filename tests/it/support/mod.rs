@@ -4,6 +4,7 @@ pub mod daemon;
 #[cfg(target_os = "linux")]
 pub mod disk;
 pub mod home;
+pub mod postgres;
 pub mod provider;
 pub mod server;
 mod strict;

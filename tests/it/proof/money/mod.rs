@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::biller::{Biller, Fate, LAST_WORD, PRICES, SAMPLES, Script};
 use super::sized;
 use crate::gateway::server::{CHAT, Gateway, MESSAGES, RESPONSES, Response};
-use crate::ledger::rig::{ADMIN, Redis};
+use crate::ledger::rig::{ADMIN, Postgres, Redis, StoreServer};
 use crate::support::{Home, assert_contains, wait_until};
 
 const CLIENTS_PER_KEY: u64 = 3;
@@ -217,6 +217,33 @@ fn on_two_gateways_and_a_redis_that_is_emptied() {
             std::thread::sleep(Duration::from_secs(3));
             drop(doomed);
             std::thread::sleep(Duration::from_secs(30));
+        }
+        let second = Gateway::on(&world.home);
+        world.run(&[&first, &second], usize::MAX, &mut random);
+        first.report("/v1/budget");
+        world.audit(&second);
+    }
+}
+
+#[test]
+fn on_two_gateways_and_a_postgres_that_crashes_as_they_do() {
+    for seed in 20..sized(21, 23) {
+        let (mut postgres, mut random) = (Postgres::start(), Rng::with_seed(seed));
+        let world = World::new(&postgres.storage());
+        let first = Gateway::on(&world.home);
+        for _ in 0..sized(2, 10) {
+            let doomed = Gateway::on(&world.home);
+            world.run(&[&first, &doomed], sized(1, 2), &mut random);
+            doomed.report("/v1/budget");
+            let parked = world.park(&doomed, &mut random);
+            first.report("/v1/budget");
+            let running =
+                || postgres.query("SELECT count(*) FROM crabtalk.running WHERE NOT is_booked");
+            wait_until("the checkpoints", || running() == parked.len().to_string());
+            postgres.crash();
+            drop(doomed);
+            postgres.launch();
+            postgres.end_leases();
         }
         let second = Gateway::on(&world.home);
         world.run(&[&first, &second], usize::MAX, &mut random);
