@@ -122,7 +122,7 @@ enum Command {
     Cron(cron::Args),
     /// Look at and edit what agents remember
     Memory(memory::Args),
-    /// Bring over what another assistant keeps
+    /// Bring over what OpenClaw keeps, or a LiteLLM config
     Import(import::Args),
     /// List and manage skills
     Skill(skill::Args),

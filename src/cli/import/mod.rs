@@ -1,6 +1,7 @@
-//! `crabtalk import`: brings over what another assistant keeps, and changes nothing there.
+//! `crabtalk import`: brings over what another assistant or gateway keeps, and changes nothing there.
 
 mod jobs;
+mod litellm;
 mod memories;
 mod openclaw;
 mod report;
@@ -18,7 +19,8 @@ use super::{Context, daemon, table};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   crabtalk import openclaw --dry-run
-  crabtalk import openclaw ~/backup/workspace")]
+  crabtalk import openclaw ~/backup/workspace
+  crabtalk import litellm config.yaml > gateway.toml")]
 pub struct Args {
     #[command(subcommand)]
     source: Source,
@@ -37,10 +39,18 @@ enum Source {
         /// Its state folder, or a workspace [default: ~/.openclaw]
         folder: Option<PathBuf>,
     },
+    /// Print a LiteLLM proxy's config as CrabTalk's, and list on stderr what is left out
+    Litellm {
+        /// Its config.yaml
+        file: PathBuf,
+    },
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    let (home, Source::Openclaw { folder }) = (&context.home, args.source);
+    let (home, folder) = match args.source {
+        Source::Openclaw { folder } => (&context.home, folder),
+        Source::Litellm { file } => return litellm::run(context, &file, args.json),
+    };
     let source = OpenClaw::find(home, &context.env, folder)?;
     let mut report = Report::new(args.dry_run);
     memories::persona(home, &source, &mut report);
