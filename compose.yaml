@@ -1,23 +1,25 @@
-# Two gateways that share keys, limits, budgets and cache through one Redis.
-#   CRABTALK_ADMIN_TOKEN=... CRABTALK_KEY=... OPENAI_API_KEY=... docker compose up
+# Two gateways that share keys, teams, budgets and usage through one PostgreSQL.
+# docs/teams.md says how to run it.
 
 x-gateway: &gateway
   build: .
   image: crabtalk
-  command: [serve, --config, /etc/crabtalk.toml, --bind, "0.0.0.0:8080"]
+  command: [serve, --config, /etc/crabtalk/gateway.toml, --bind, "0.0.0.0:8080"]
   configs:
     - source: gateway
-      target: /etc/crabtalk.toml
+      target: /etc/crabtalk/gateway.toml
   environment:
     CRABTALK_ADMIN_TOKEN: ${CRABTALK_ADMIN_TOKEN:?set it to a long random string}
     CRABTALK_KEY: ${CRABTALK_KEY:?set it to the key that your apps will send}
+    POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it to random letters and digits}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+    OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
   depends_on:
-    redis:
+    postgres:
       condition: service_healthy
   restart: unless-stopped
-  # Longer than shutdown_timeout, so that running requests finish.
-  stop_grace_period: 40s
+  # Longer than shutdown_timeout and the last write of usage, so that both finish.
+  stop_grace_period: 50s
 
 services:
   gateway-1:
@@ -26,37 +28,22 @@ services:
   gateway-2:
     <<: *gateway
     ports: ["127.0.0.1:8082:8080"]
-  redis:
-    image: redis:7-alpine
-    command: [redis-server, --appendonly, "yes"]
+  postgres:
+    image: postgres:17-alpine
+    environment:
+      POSTGRES_USER: crabtalk
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it to random letters and digits}
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      # Over TCP, because the server that sets up a new volume answers on its socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, crabtalk]
       interval: 2s
+      retries: 30
     restart: unless-stopped
-    volumes: ["redis:/data"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
 
 volumes:
-  redis:
+  postgres:
 
 configs:
   gateway:
-    content: |
-      admin_token = "$${CRABTALK_ADMIN_TOKEN}"
-
-      [providers.openai]
-      api_key = "$${OPENAI_API_KEY}"
-      models = ["gpt-6-sol", "gpt-6-luna"]
-
-      [[keys]]
-      name = "apps"
-      key = "$${CRABTALK_KEY}"
-      models = ["*"]
-
-      [extensions.rate_limit]
-      rpm = 600
-
-      [extensions.usage]
-
-      [storage]
-      kind = "redis"
-      path = "redis://redis:6379"
+    file: deploy/gateway.toml

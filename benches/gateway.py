@@ -199,14 +199,17 @@ class Bench:
             self.judge(f"{load.title}, {ratio:,.0f}x cheaper (at least 200x)", ratio >= 200)
 
     def stores(self) -> None:
-        with proxies.redis() as redis:
+        with proxies.redis() as redis, proxies.postgres() as url, proxies.provider() as collector:
+            traces = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}/traces"}
             stores = {
                 "Memory": self.ours(),
                 "SQLite": self.ours('kind = "sqlite"\npath = "bench.db"'),
+                "PostgreSQL": self.ours(f'kind = "postgres"\nurl = "{url}"'),
                 "Redis": self.ours(f'kind = "redis"\npath = "redis://127.0.0.1:{redis.port}"'),
+                "Memory, traced": proxies.gateway(self.crabtalk, self.provider, variables=traces),
             }
             self.compare([SMALL], stores)
-        print("The CPU time of redis-server itself is not counted.")
+        print("The CPU time of PostgreSQL, Redis and the collector themselves is not counted.")
 
     def streams(self) -> None:
         with self.ours() as server:

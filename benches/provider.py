@@ -76,6 +76,8 @@ REPLIES = {
     b"plain": plain(
         openai("chat.completion", [{"message": MESSAGE, "finish_reason": "stop"}], usage=USAGE)
     ),
+    # An OTLP collector that keeps nothing.
+    b"traces": b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n",
     b"stream": STREAM_HEAD + chunk(b"".join(OPENAI_STREAM)) + STREAM_END,
     b"chunked": STREAM_HEAD + b"".join(map(chunk, OPENAI_STREAM)) + STREAM_END,
     b"claude": plain(claude_message([{"type": "text", "text": "A word"}], "end_turn")),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -54,7 +55,11 @@ def is_listening(port: int) -> bool:
 
 @contextmanager
 def launch(
-    command: list[str | Path], port: int, config: str = "", routes_by_path: bool = False
+    command: list[str | Path],
+    port: int,
+    config: str = "",
+    routes_by_path: bool = False,
+    variables: dict[str, str] | None = None,
 ) -> Iterator[Server]:
     """Runs `command` in an empty home that holds the file `config`, with no way off loopback."""
     with tempfile.TemporaryDirectory() as home, open(f"{home}/log", "w+") as log:
@@ -67,6 +72,7 @@ def launch(
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             "LITELLM_LOG": "ERROR",
+            **(variables or {}),
         }
         process = subprocess.Popen(
             command, cwd=home, env=env, stdout=log, stderr=log, start_new_session=True
@@ -94,6 +100,26 @@ def redis() -> Running:
     return launch(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
 
 
+@contextmanager
+def postgres() -> Iterator[str]:
+    """Yields its URL. It syncs each commit to the disk, as it does by default."""
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as home:
+        if user:
+            shutil.chown(home, user)
+
+        def run(*command: str) -> None:
+            subprocess.run(command, cwd=home, user=user, stdout=subprocess.DEVNULL, check=True)
+
+        run("initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-A", "trust", "-U", "bench", "db")
+        options = f"-h 127.0.0.1 -p {port} -k {home}"
+        run("pg_ctl", "start", "-D", "db", "-l", "log", "-o", options)
+        try:
+            yield f"postgres://bench@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "stop", "-D", "db", "-m", "immediate")
+
+
 def nginx(upstream: Server) -> Running:
     port, kinds = free_port(), ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     config = f"""
@@ -117,7 +143,12 @@ def nginx(upstream: Server) -> Running:
     return launch(command, port, config, routes_by_path=True)
 
 
-def gateway(binary: Path, upstream: Server, storage: str = 'kind = "memory"') -> Running:
+def gateway(
+    binary: Path,
+    upstream: Server,
+    storage: str = 'kind = "memory"',
+    variables: dict[str, str] | None = None,
+) -> Running:
     """CrabTalk or crabllm, on the same config: a key, a rate limit, usage and a budget."""
     port = free_port()
     config = f"""
@@ -143,7 +174,7 @@ def gateway(binary: Path, upstream: Server, storage: str = 'kind = "memory"') ->
             [pricing.{model}]
             prompt_cost_per_million = 1.0
             completion_cost_per_million = 2.0"""
-    return launch([binary, "serve", "--config", "config"], port, config)
+    return launch([binary, "serve", "--config", "config"], port, config, variables=variables)
 
 
 def litellm(binary: Path, upstream: Server) -> Running:

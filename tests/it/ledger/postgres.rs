@@ -204,3 +204,27 @@ fn the_tables_are_made_once_and_those_of_a_newer_release_are_refused() {
         "UTF8",
     );
 }
+
+#[test]
+fn the_config_for_compose_and_kubernetes_runs_two_gateways() {
+    let (provider, postgres) = (provider(), Postgres::start());
+    let shipped = include_str!("../../../deploy/gateway.toml");
+    let database = "postgres://crabtalk:${POSTGRES_PASSWORD}@postgres/crabtalk?sslmode=disable";
+    let ours = format!("[providers.openai]\nbase_url = '{}/v1'", provider.url());
+    assert!(shipped.contains(database) && shipped.matches("[providers.").count() == 1);
+    let home = Home::new().env("CRABTALK_ADMIN_TOKEN", ADMIN).env("CRABTALK_KEY", "sk-a");
+    let home = home.env("OPENAI_API_KEY", PROVIDER_KEY);
+    home.write(
+        "config.toml",
+        shipped.replace(database, &postgres.url()).replace("[providers.openai]", &ours),
+    );
+    let gateways = [(); 2].map(|()| Gateway::on(&home));
+    for gateway in &gateways {
+        gateway.get("/health").provider();
+        gateway.chat_with("sk-a", ask("gpt-6-luna", "hello")).expect(200);
+        gateway.chat_as("").expect(401);
+    }
+    wait_until("both to be booked", || {
+        gateways[0].report("/v1/usage?team=apps")[0]["requests"] == 2
+    });
+}
