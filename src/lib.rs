@@ -42,6 +42,7 @@ mod store;
 mod terminal;
 mod text;
 mod tools;
+mod trace;
 mod transcript;
 mod tui;
 mod turn;

@@ -63,7 +63,9 @@ fn is_named_like_a_secret(name: &str) -> bool {
     let is_secret = |word: &str| {
         SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
     };
-    name.split('_').any(is_secret) || name == "MYSQL_PWD"
+    name.split('_').any(is_secret)
+        || name == "MYSQL_PWD"
+        || (name.starts_with("OTEL_") && name.ends_with("_HEADERS"))
 }
 
 /// An address stays, so that a program does not fall back on a public server. A proxy needs its password.

@@ -44,7 +44,11 @@ impl Router {
             worst_case,
             waits_without_limit: true,
         };
-        let reservation = self.ledger.admit(&payers, call).await?.with_prompt_tokens(prompt_tokens);
+        let mut reservation =
+            self.ledger.admit(&payers, call).await?.with_prompt_tokens(prompt_tokens);
+        if let Some(spans) = reservation.spans() {
+            spans.show_messages(&request.messages);
+        }
         let tried = attempt::run(&candidates, reservation, |candidate| {
             candidate.backend().chat(candidate.attempt(context, &table.config), &request)
         });

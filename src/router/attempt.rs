@@ -8,6 +8,7 @@ use super::ledger::Reservation;
 use super::settlement;
 use super::table::{Candidate, Candidates};
 use crate::chat::Fault;
+use crate::trace;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// The longest pause between two tries. A provider that asks for more is left for the next one.
@@ -72,7 +73,13 @@ where
     let mut retries = 0;
     loop {
         reservation.attempt(provider, model);
-        let failure = match settlement::awaiting(reservation, pin!(attempt(candidate))).await {
+        let spans = reservation.spans();
+        let span =
+            spans.and_then(|it| it.begin_attempt(candidate.provider(), candidate.upstream_name()));
+        let reply =
+            settlement::awaiting(reservation, pin!(trace::within(span, pin!(attempt(candidate)))))
+                .await;
+        let failure = match reply {
             Ok(answer) => {
                 candidate.health().succeeded();
                 reservation.attempt_answered();
@@ -83,10 +90,12 @@ where
         let Failure { fault, recovery, .. } = &failure;
         reservation.note_failed_attempt(failure.status.as_u16(), fault);
         if matches!(recovery, Recovery::Final | Recovery::Unsupported) {
+            reservation.end_attempt_span(failure.status.as_u16(), fault);
             return Err(failure);
         }
         tracing::debug!(provider, model, retries, error = fault.for_log(), "attempt failed");
         reservation.attempt_failed(fault, failure.is_billed);
+        reservation.end_attempt_span(failure.status.as_u16(), fault);
         let wait = backoff(retries).max(fault.retry_after.unwrap_or_default());
         match *recovery {
             Recovery::Retry

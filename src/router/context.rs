@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::ledger::{Caller, Task};
+use crate::trace::{self, Parent};
 
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
@@ -16,7 +17,7 @@ pub struct CallContext {
     pub destinations: Destinations,
     /// Calls with the same key go to the same healthy deployment, whose prompt cache they share.
     pub affinity: Option<Arc<str>>,
-    /// A W3C `traceparent`, which is passed on to the provider.
+    /// The caller's W3C `traceparent`.
     pub trace_parent: Option<Arc<str>>,
 }
 
@@ -66,6 +67,19 @@ impl CallContext {
         let mut context = self.clone();
         context.accounts.insert(0, Account::Agent(member.to_owned()));
         context
+    }
+
+    /// The caller's span, while traces are on.
+    pub(super) fn caller_span(&self) -> Option<Parent> {
+        self.trace_parent.as_deref().filter(|_| trace::is_on()).and_then(Parent::parse)
+    }
+
+    /// What a provider is told: the attempt's span or, while traces are off, the caller's.
+    pub(super) fn trace_header(&self) -> Option<HeaderValue> {
+        match Parent::current() {
+            Some(attempt) => attempt.to_string().try_into().ok(),
+            None => self.trace_parent.as_deref()?.parse().ok(),
+        }
     }
 
     fn billing(account: Account) -> Self {

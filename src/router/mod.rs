@@ -64,6 +64,7 @@ impl Router {
         http: crate::http::Client,
     ) -> Result<Arc<Self>> {
         let config = live.current();
+        crate::trace::start(&config.origin.env);
         let ledger = Ledger::open(home, &config).await?;
         let runner = Runner::new(home, &config);
         let empty = Table::empty(config.clone(), runner.clone(), http.clone());
@@ -87,10 +88,11 @@ impl Router {
         self.table.rcu(|table| rebuild(table, config.clone(), &self.ledger));
     }
 
-    /// Unloads the local models, and writes out what the ledger still holds in memory.
+    /// Unloads the local models, and writes out the usage and the spans that are still in memory.
     pub async fn shutdown(&self) {
         self.runner.shutdown().await;
         self.ledger.shutdown().await;
+        crate::trace::stop().await;
     }
 
     pub async fn serves(&self, model: &str) -> bool {
@@ -144,6 +146,7 @@ impl Router {
             Some(Account::Key(name)) => self.ledger.employer(name).await?,
             _ => return Err(Fault::invalid("the call names no agent or client to bill")),
         });
+        payers.is_private = context.destinations == Destinations::LocalOnly;
         for account in accounts {
             match account {
                 Account::Agent(name) => payers.add(self.ledger.delegator(name)),

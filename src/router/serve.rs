@@ -24,6 +24,11 @@ const PROVIDER: HeaderName = HeaderName::from_static("x-crabtalk-provider");
 
 impl Router {
     pub async fn serve(&self, call: &ClientCall<'_>, body: Bytes) -> Result<ClientReply, Failure> {
+        crate::trace::within(call.context.caller_span(), std::pin::pin!(self.route(call, body)))
+            .await
+    }
+
+    async fn route(&self, call: &ClientCall<'_>, body: Bytes) -> Result<ClientReply, Failure> {
         let endpoint = match call.route {
             Route::Chat(format) => return self.serve_chat(call, format, body).await,
             Route::CountTokens => return Box::pin(self.count_tokens(call, body)).await,
@@ -66,10 +71,13 @@ impl Router {
             may_be_premium: inbound.names_service_tier(),
             ..Demand::reading(inbound.body().len())
         };
-        let reservation = self
+        let mut reservation = self
             .admit(call, &mut candidates, demand, inbound.end_user())
             .await?
             .with_body(inbound.body().clone());
+        if let Some(spans) = reservation.spans() {
+            spans.show_request(&inbound);
+        }
         let cache_key = match inbound.stream() {
             true => None,
             false => without_stalling(inbound.body().len(), || {
@@ -223,6 +231,9 @@ fn deliver(success: Success<'_, Output>) -> ClientReply {
     }
     let payload = match body {
         OutputBody::Whole(body, progress) => {
+            if let Some(spans) = reservation.spans() {
+                spans.show_sent(&body);
+            }
             settlement::whole(reservation, *progress);
             Payload::Whole(body)
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::ledger::{Progress, Reservation};
+use super::ledger::{Progress, Reservation, Traced};
 use super::output::{Piece, Pieces};
 use crate::llm::dialect;
 
@@ -48,7 +48,7 @@ pub struct Settling<T> {
     checkpoint: Option<Pin<Box<Sleep>>>,
 }
 
-impl<T> Stream for Settling<T> {
+impl<T: Traced> Stream for Settling<T> {
     type Item = T;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
@@ -63,6 +63,9 @@ impl<T> Stream for Settling<T> {
         };
         if let Some(reservation) = reservation {
             reservation.report(progress);
+            if let Some(spans) = reservation.spans() {
+                data.show(spans);
+            }
             if end.is_none() && checkpoint.is_none() && reservation.needs_checkpoints() {
                 *checkpoint = Some(Box::pin(sleep(CHECKPOINT_DELAY)));
             }

@@ -10,7 +10,7 @@ pub type Variables = BTreeMap<String, String>;
 
 const ALWAYS: &[&str] = &["PATH", "LANG", "TZ", "RUST_LOG", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
-/// What providers and model downloads read without being told to.
+/// What providers, model downloads and traces read without being told to.
 const DAEMON_PREFIXES: &[&str] = &[
     "AWS_",
     "HF_",
@@ -24,6 +24,7 @@ const DAEMON_PREFIXES: &[&str] = &[
     "CLOUDSDK_CONFIG",
     "GCE_METADATA_HOST",
     "NO_GCE_CHECK",
+    "OTEL_",
 ];
 
 /// The part of this process's environment that the service `name` needs.

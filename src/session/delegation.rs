@@ -15,6 +15,7 @@ use super::{Sessions, Submission, Target, Task};
 use crate::chat;
 use crate::event::{Answer, Origin, Question, TaskState, first_line};
 use crate::tools::{Action, Call, Context, Effect, Host, Invocation, Output, Tool, define};
+use crate::trace;
 use crate::transcript::Prompt;
 
 /// Weak, because the sessions own their tools.
@@ -65,10 +66,11 @@ impl Tool for Delegate {
             let (sessions, context) =
                 (self.0.upgrade().context("the daemon is stopping")?, context.clone());
             // A task of its own, which sees the children to their end even if this call is dropped.
+            let span = trace::Parent::current();
             let reports = tokio::spawn(async move {
                 let slots = Semaphore::new(context.config.system.tasks.max_concurrent.max(1));
-                join_all(tasks.into_iter().map(|task| track(&sessions, &context, &slots, task)))
-                    .await
+                let all = tasks.into_iter().map(|task| track(&sessions, &context, &slots, task));
+                trace::within(span, std::pin::pin!(join_all(all))).await
             });
             Ok(Output::text(Value::from(reports.await?).to_string()))
         })
@@ -136,6 +138,7 @@ async fn run(
         cancel: context.cancel.clone(),
         stages: context.stages.clone(),
         budget: sessions.budget(context.session).context("cancelled")?,
+        span: trace::Parent::current(),
     };
     let prompt = Prompt {
         origin: Origin::Task,

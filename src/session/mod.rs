@@ -20,6 +20,7 @@ mod registry;
 mod replay;
 mod routed;
 mod runner;
+mod spans;
 mod store;
 mod tasks;
 mod trust;

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::budget::TurnBudget;
 use super::command::Parent;
 use super::undo::Snapshot;
-use super::{Error, Submission, routed, trust};
+use super::{Error, Submission, routed, spans, trust};
 use crate::blocking;
 use crate::chat::{Block, Content, Message, Role, ToolCall, ToolResult};
 use crate::config::{Agent, LiveConfig};
@@ -19,6 +19,7 @@ use crate::people::People;
 use crate::router::Router;
 use crate::skills::{self, Skills};
 use crate::tools::{self, Dispatcher, Grants, Hooks, Host, Stage};
+use crate::trace::{self, Span};
 use crate::transcript::{Entry, Located, Log, OpenTurn, SharedLog};
 use crate::turn::{self, Caller, ContextBudget, Frame, Stop, Turn};
 
@@ -112,6 +113,7 @@ impl Runner {
     ) -> Report {
         let (stop, is_delegate) = (setting.stop.clone(), parent.is_some());
         let (log, events) = (setting.log.clone(), setting.events.clone());
+        let span = spans::begin_turn(&setting.place, parent.as_ref().and_then(|it| it.span));
         let snapshot = Arc::new(Snapshot::new(&self.home, &open, log, events));
         let stages = match &parent {
             Some(parent) => parent.stages.clone(),
@@ -120,7 +122,9 @@ impl Runner {
         };
         let assembled = self.assemble(setting, open, host, parent, stages, budget.clone());
         let mut report = match stop.run(assembled).await {
-            Ok(Ok(turn)) => turn.run().await,
+            Ok(Ok(turn)) => {
+                trace::within(span.as_ref().map(Span::as_parent), std::pin::pin!(turn.run())).await
+            }
             Ok(Err(error)) => Ending::Failed(Failure::Other(error.to_string())).into(),
             Err(ending) => ending.into(),
         };
@@ -128,6 +132,7 @@ impl Runner {
             Ending::Paused => budget.save().await,
             _ => snapshot.end(None).await,
         }
+        spans::end_turn(span, &report);
         if !is_delegate {
             budget.total(&mut report.spent);
         }
@@ -269,7 +274,7 @@ impl turn::Tools for Dispatched {
     }
 
     fn call<'a>(&'a self, call: &'a ToolCall) -> BoxFuture<'a, (ToolResult, CallReport)> {
-        Box::pin(self.dispatcher.call(&self.context, call))
+        Box::pin(spans::call_tool(&self.dispatcher, &self.context, call))
     }
 
     fn grant(&self, rules: &[String]) {

@@ -1,9 +1,10 @@
 //! A provider's reply, streamed or whole, as neutral events.
 
 use super::assembler::Assembler;
+use super::estimate::Meter;
 use super::reader::Reader;
 use super::{Dialect, anthropic, bedrock, error, gemini, openai, responses, sse};
-use crate::chat::{Charges, Event, Fault, Reply, Usage};
+use crate::chat::{Charges, Event, Fault, Reply, StopReason, Usage};
 
 pub struct Decoder {
     framing: Framing,
@@ -35,6 +36,20 @@ impl Decoder {
             _ => Framing::Sse(sse::Framer::default()),
         };
         Self { framing, state: State { reader, reply, started: false } }
+    }
+
+    /// As much as can be read of a reply, streamed or not.
+    pub fn read(dialect: Dialect, body: &[u8]) -> Reply {
+        let mut decoder = Self::new(dialect, Assembler::new(Meter::default(), Vec::new(), &[]));
+        if body.trim_ascii_start().starts_with(b"{") {
+            return decoder.whole(body).unwrap_or_default();
+        }
+        let (mut events, mut reply) = (Vec::new(), Reply::default());
+        if decoder.feed(body, &mut events).and_then(|()| decoder.finish(&mut events)).is_err() {
+            events.push(Event::Stop(StopReason::Other("error".into())));
+        }
+        events.into_iter().for_each(|event| reply.push(event));
+        reply
     }
 
     /// Reads more of a stream. The events before an error are delivered too.

@@ -26,6 +26,7 @@ mod report;
 mod reservation;
 mod settings;
 mod sole;
+mod spans;
 mod stored_turns;
 mod stores;
 mod task;
@@ -57,6 +58,7 @@ pub use self::report::{BudgetLine, LogLine, UsageLine, UsageQuery};
 pub use self::reservation::{Progress, Receipt, Reservation, Settlement};
 use self::settings::{Limits, Settings};
 use self::sole::{Callers, Locks};
+pub use self::spans::Traced;
 use self::stored_turns::StoredTurns;
 pub use self::stores::copy;
 pub use self::task::Task;
@@ -291,6 +293,7 @@ impl Ledger {
         let record = Record { status, error, ..blank_record(id, key, route, model.into()) };
         // The client chose this model name, and must not be able to mint series with it.
         self.metrics.count_unrouted(status);
+        spans::refused(&record);
         self.book(&[], record);
     }
 

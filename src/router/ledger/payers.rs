@@ -10,6 +10,8 @@ pub struct Payers {
     /// The call's usage is listed under it.
     pub caller: Arc<Caller>,
     pub labels: Labels,
+    /// Its text must stay on this machine.
+    pub is_private: bool,
     /// Those for whom the caller acts, each once.
     pub(super) sponsors: Vec<Arc<Caller>>,
     pub(super) tasks: Vec<Arc<Task>>,
@@ -18,8 +20,9 @@ pub struct Payers {
 impl Payers {
     pub fn new(caller: Arc<Caller>) -> Self {
         let labels = Labels { team: caller.team_name().map(Arc::from), ..Labels::default() };
+        let sponsors = caller.team.iter().cloned().collect();
         let tasks = caller.task.iter().cloned().collect();
-        Self { labels, sponsors: caller.team.iter().cloned().collect(), caller, tasks }
+        Self { labels, is_private: false, sponsors, caller, tasks }
     }
 
     pub fn add(&mut self, sponsor: Arc<Caller>) {

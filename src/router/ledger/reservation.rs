@@ -9,6 +9,7 @@ use super::caller::Caller;
 use super::demand::{BYTES_PER_TOKEN, Call, Demand, estimate_media, estimate_prompt};
 use super::payers::Payers;
 use super::prices::Listing;
+use super::spans::CallSpans;
 use super::task::TaskHold;
 use super::{Ledger, blank_record};
 use crate::catalogue::Price;
@@ -81,6 +82,7 @@ pub struct Reservation {
     end: CallEnd,
     receipt: Option<Receipt>,
     detail: Option<Box<Detail>>,
+    spans: Option<Box<CallSpans>>,
 }
 
 /// What the ledger booked for a call.
@@ -163,6 +165,7 @@ impl Reservation {
             end: CallEnd::HungUp,
             receipt: None,
             detail: None,
+            spans: CallSpans::start(payers, call),
         }
     }
 
@@ -220,6 +223,18 @@ impl Reservation {
             self.billed_failure = Some(Box::new(self.record(status, Some(message.clone()))));
         }
         self.ledger.metrics.count_failure(&self.provider, message);
+    }
+
+    /// `None` while traces are off.
+    pub fn spans(&mut self) -> Option<&mut CallSpans> {
+        self.spans.as_deref_mut()
+    }
+
+    pub fn end_attempt_span(&mut self, status: u16, fault: &Fault) {
+        if let Some(spans) = &mut self.spans {
+            let message = self.ledger.catalog.load().fit_to_keep(fault.for_log());
+            spans.attempt_failed(status, &message, self.billed_failure.as_deref());
+        }
     }
 
     pub fn attempt_answered(&self) {
@@ -423,6 +438,10 @@ impl Drop for Reservation {
             });
         }
         self.ledger.metrics.end(&record, self.started.elapsed(), self.first_token);
+        if let Some(spans) = self.spans.take() {
+            let earlier = self.attempt_started.duration_since(self.started);
+            spans.end(&record, self.first_token.map(|wait| wait.saturating_sub(earlier)));
+        }
         self.task_holds.iter().for_each(|hold| hold.charge(counts.cost));
         self.ledger.book(&self.holds, record);
         if !self.watched.is_empty() {

@@ -70,8 +70,7 @@ impl Exchange<'_> {
             let body = body.into_inner().unwrap_or_default();
             Bytes::from_owner(Unsent { body, written_at: written_at.clone() }).into()
         });
-        let trace_parent = self.attempt.context.trace_parent.as_deref();
-        if let Some(parent) = trace_parent.and_then(|it| it.parse().ok()) {
+        if let Some(parent) = self.attempt.context.trace_header() {
             request.headers_mut().insert(TRACEPARENT, parent);
         }
         let sent_at = Instant::now();
