@@ -92,8 +92,9 @@ pub fn translation(data: &[u8]) {
     crate::llm::dialect::scan::assert_agrees(data);
     for format in FORMATS {
         let Ok(inbound) = Inbound::parse(format, Bytes::copy_from_slice(data)) else { continue };
-        let translated = DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect());
-        drop(inbound.prepare(&target(format.dialect())));
+        let translated =
+            DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect().unwrap());
+        drop(inbound.prepare(&target(format.dialect().unwrap())));
         for prepared in translated.filter_map(|dialect| inbound.prepare(&target(dialect)).ok()) {
             serde_json::from_slice::<serde::de::IgnoredAny>(&prepared.body)
                 .expect("we wrote bad JSON");

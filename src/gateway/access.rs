@@ -19,6 +19,8 @@ pub enum Access {
     Admin,
     /// The admin token, unless the gateway listens only on loopback.
     AdminOrLocal,
+    /// The admin token, unless the gateway listens only on loopback and has no keys.
+    AdminOrAlone,
     /// The admin token and the owner's key: it reaches the agents, which run commands.
     Owner,
     /// The owner's key alone, for when the admin token may have changed.
@@ -32,7 +34,15 @@ impl Access {
             Self::Public => Ok(None),
             Self::Key => Ok(Some(state.router.ledger().authenticate(headers).await?)),
             Self::AdminOrLocal if origin::is_loopback(state.address.ip()) => Ok(None),
-            Self::Admin | Self::AdminOrLocal => check_admin(state, headers).await.map(|()| None),
+            Self::AdminOrAlone
+                if origin::is_loopback(state.address.ip())
+                    && !state.router.ledger().may_have_keys() =>
+            {
+                Ok(None)
+            }
+            Self::Admin | Self::AdminOrLocal | Self::AdminOrAlone => {
+                check_admin(state, headers).await.map(|()| None)
+            }
             Self::Owner => {
                 check_admin(state, headers).await?;
                 check_owner(state, headers).map(|()| None)

@@ -8,21 +8,22 @@ use percent_encoding::percent_decode_str;
 
 use super::access::Access;
 use super::error::{Error, Result};
-use super::origin;
 use super::reply::Response;
 use super::request::Request;
 use super::routes::{self, Resource};
 use super::state::State;
 use super::upload::Upload;
+use super::{api, origin};
 use crate::config::Config;
 use crate::llm::dialect::Format;
 use crate::router::ledger::RequestId;
 
 pub async fn respond(state: &State, request: http::Request<Incoming>) -> Response {
-    let (id, config, (head, body)) =
+    let (id, config, (mut head, body)) =
         (RequestId::new(), state.config.current(), request.into_parts());
+    let format = api::recognize(&mut head);
     let (mut upload, found) = (Upload::Unread(body), routes::find(head.uri.path()));
-    let format = found.is_none_or(|(it, _)| it.is_model_api).then(|| format_of(&head));
+    let format = found.is_none_or(|(it, _)| it.is_model_api).then_some(format);
     let cors = origin::permitted(&config.gateway, &head.headers);
     let result = match &cors {
         Some(_) if head.method == Method::OPTIONS => Ok(origin::preflight(&head.headers)),
@@ -81,7 +82,7 @@ async fn handle(
         if route.access == Access::Key && method == Method::POST {
             ledger.unauthenticated(
                 id,
-                ["/v1", route.path].concat(),
+                [resource.usual_prefix, route.path].concat(),
                 error.status.as_u16(),
                 &error.fault,
             );
@@ -91,21 +92,4 @@ async fn handle(
     let name = &name.map_err(|_| Error::invalid("the path is not UTF-8"))?;
     (route.handler)(Request { state, config, id, head, upload, name, access: route.access, caller })
         .await
-}
-
-/// The format in which a client of the model API expects an error.
-fn format_of(head: &Parts) -> Format {
-    let path = head.uri.path();
-    if path.ends_with("/chat/completions") {
-        Format::Chat
-    } else if path.ends_with("/responses") {
-        Format::Responses
-    } else if path.starts_with("/anthropic")
-        || path.contains("/messages")
-        || head.headers.contains_key("anthropic-version")
-    {
-        Format::Messages
-    } else {
-        Format::Chat
-    }
 }

@@ -51,7 +51,7 @@ impl Error {
         let Self { status, fault, reply } = self;
         let ErrorReply { headers, body } = reply.map(|reply| *reply).unwrap_or_default();
         let body = body.unwrap_or_else(|| match format {
-            Some(format) => format.error_body(&fault),
+            Some(format) => format.error_body(status, &fault),
             None => json!({"error": {"message": fault.message, "type": label(status)}})
                 .to_string()
                 .into(),

@@ -66,8 +66,19 @@ impl Gateway {
         });
         let address_file = is_homes.then(|| AddressFile::write(&home, address));
         let (tickets, pulls, draining, closing) = Default::default();
-        let state =
-            State { router, config, home, address, owner_key, tickets, pulls, draining, closing };
+        let started_at = jiff::Timestamp::now();
+        let state = State {
+            router,
+            config,
+            home,
+            address,
+            started_at,
+            owner_key,
+            tickets,
+            pulls,
+            draining,
+            closing,
+        };
         Ok(Self { listener, state: Arc::new(state), address_file })
     }
 

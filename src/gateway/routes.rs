@@ -8,7 +8,7 @@ use http::Method;
 
 use super::access::Access;
 use super::admin::{keys, leases, providers, reports, teams};
-use super::api::{calls, health, models};
+use super::api::{calls, gemini, health, models, ollama};
 use super::dash::daemon::{agents, chat, conversations, jobs};
 use super::dash::{self, assets, local_models, memories, people, requests, routing, sign_in};
 use super::docs;
@@ -26,6 +26,8 @@ pub struct Route {
 pub struct Resource {
     pub routes: Vec<&'static Route>,
     pub is_model_api: bool,
+    /// The first of those that its routes answer under.
+    pub usual_prefix: &'static str,
 }
 
 macro_rules! routes {
@@ -47,7 +49,9 @@ static API: &[Route] = routes! {
     Key     POST    "/messages"                     => calls::messages,
     Key     POST    "/messages/count_tokens"        => calls::count_tokens,
     Key     POST    "/responses"                    => calls::responses,
+    Key     POST    "/completions"                  => calls::completions,
     Key     POST    "/embeddings"                   => calls::embeddings,
+    Key     POST    "/rerank"                       => calls::rerank,
     Key     POST    "/images/generations"           => calls::images,
     Key     POST    "/audio/speech"                 => calls::speech,
     Key     POST    "/audio/transcriptions"         => calls::transcriptions,
@@ -56,6 +60,26 @@ static API: &[Route] = routes! {
     Public  GET     "/health"                       => health::check,
     Public  GET     "/docs"                         => docs::page,
     Public  GET     "/openapi.json"                 => docs::description,
+};
+
+static OLLAMA: &[Route] = routes! {
+    Public  GET     "/"                             => ollama::greet,
+    Public  GET     "/api/version"                  => ollama::version,
+    Key     POST    "/api/chat"                     => ollama::chat,
+    Key     POST    "/api/generate"                 => ollama::generate,
+    Key     POST    "/api/embed"                    => ollama::embed,
+    Key     POST    "/api/embeddings"               => ollama::embeddings,
+    Key     GET     "/api/tags"                     => ollama::models::tags,
+    Key     POST    "/api/show"                     => ollama::models::show,
+    Key     GET     "/api/ps"                       => ollama::models::ps,
+    AdminOrAlone POST "/api/pull"                   => ollama::library::pull,
+    AdminOrAlone DELETE "/api/delete"               => ollama::library::delete,
+};
+
+static GEMINI: &[Route] = routes! {
+    Key     GET     "/v1beta/models"                => gemini::list,
+    Key     GET     "/v1beta/models/{*name}"        => gemini::get,
+    Key     POST    "/v1beta/models/{*name}"        => gemini::act,
 };
 
 static ADMIN: &[Route] = routes! {
@@ -136,12 +160,23 @@ static DASHBOARD: &[Route] = routes! {
 };
 
 static TABLE: LazyLock<matchit::Router<Resource>> = LazyLock::new(|| {
-    let api = API_PREFIXES.iter().flat_map(|prefix| API.iter().map(move |it| (*prefix, it, true)));
-    let others = ADMIN.iter().chain(DASHBOARD).map(|route| ("", route, false));
+    let groups: [(_, &[_], _); 5] = [
+        (API, &API_PREFIXES, true),
+        (OLLAMA, &[""], true),
+        (GEMINI, &[""], true),
+        (ADMIN, &[""], false),
+        (DASHBOARD, &[""], false),
+    ];
     let mut resources = BTreeMap::new();
-    for (prefix, route, is_model_api) in api.chain(others) {
-        let resource = resources.entry([prefix, route.path].concat());
-        resource.or_insert(Resource { routes: Vec::new(), is_model_api }).routes.push(route);
+    for (routes, prefixes, is_model_api) in groups {
+        let usual_prefix = prefixes.first().copied().unwrap_or_default();
+        for (prefix, route) in
+            prefixes.iter().flat_map(|it| routes.iter().map(move |route| (*it, route)))
+        {
+            let resource = resources.entry([prefix, route.path].concat());
+            let empty = Resource { routes: Vec::new(), is_model_api, usual_prefix };
+            resource.or_insert(empty).routes.push(route);
+        }
     }
     let mut table = matchit::Router::new();
     for (path, resource) in resources {
@@ -152,7 +187,8 @@ static TABLE: LazyLock<matchit::Router<Resource>> = LazyLock::new(|| {
 
 /// The resource at `path`, and what stands for its `{name}`, still encoded.
 pub fn find(path: &str) -> Option<(&'static Resource, &str)> {
-    let found = TABLE.at(path.trim_end_matches('/')).ok()?;
+    let trimmed = path.trim_end_matches('/');
+    let found = TABLE.at(if trimmed.is_empty() { path } else { trimmed }).ok()?;
     Some((found.value, found.params.get("name").unwrap_or_default()))
 }
 
@@ -179,12 +215,21 @@ mod tests {
 
     #[test]
     fn only_pages_without_data_and_the_sign_in_are_public() {
-        let all = API.iter().chain(ADMIN).chain(DASHBOARD);
+        let all = [API, OLLAMA, GEMINI, ADMIN, DASHBOARD].into_iter().flatten();
         let public: Vec<_> =
             all.filter(|it| it.access == Access::Public).map(|it| it.path).collect();
         assert_eq!(
             public,
-            ["/health", "/docs", "/openapi.json", "/dash", "/dash/{*name}", "/dash/api/sign-in"]
+            [
+                "/health",
+                "/docs",
+                "/openapi.json",
+                "/",
+                "/api/version",
+                "/dash",
+                "/dash/{*name}",
+                "/dash/api/sign-in"
+            ]
         );
     }
 
@@ -198,14 +243,20 @@ mod tests {
                 let security = &operation["security"];
                 let access = match security[0].as_object().map(|it| it.keys().next()) {
                     None => Access::Public,
+                    Some(None) if path.starts_with("/api/") => Access::AdminOrAlone,
                     Some(None) => Access::AdminOrLocal,
                     Some(Some(scheme)) if scheme == "admin_token" => Access::Admin,
                     Some(Some(_)) => Access::Key,
                 };
                 assert_eq!(route.map(|route| route.access), Some(access), "{method} {path}");
-                described += usize::from(!path.starts_with("/anthropic"));
+                // All of Gemini's actions are one route.
+                let is_repeated = path.contains(':') && !path.ends_with(":generateContent");
+                described += usize::from(!path.starts_with("/anthropic") && !is_repeated);
             }
         }
-        assert_eq!(described + ["/docs", "/openapi.json"].len(), API.len() + ADMIN.len());
+        assert_eq!(
+            described + ["/", "/docs", "/openapi.json"].len(),
+            [API, OLLAMA, GEMINI, ADMIN].map(<[_]>::len).iter().sum::<usize>()
+        );
     }
 }

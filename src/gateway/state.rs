@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::dash::{Pulls, Tickets};
@@ -16,6 +17,7 @@ pub struct State {
     pub config: Arc<LiveConfig>,
     pub home: Home,
     pub address: SocketAddr,
+    pub started_at: Timestamp,
     /// Absent under `--config`, where the gateway is nobody's own.
     pub owner_key: Option<OwnerKey>,
     pub tickets: Tickets,

@@ -15,7 +15,7 @@ use super::backend::{StreamTiming, decoding, events};
 use super::client::{ClientCall, ClientReply, Payload};
 use super::failure::{ErrorReply, Failure};
 use super::ledger::Caller;
-use super::output::{BUFFERING, EVENT_STREAM, JSON, OutputBody, note_adjusted};
+use super::output::{BUFFERING, JSON, OutputBody, note_adjusted};
 use super::table::{Model, shortened};
 use crate::chat::{EventStream, Fault, FaultKind, Reasoning, Request};
 use crate::config::Config;
@@ -95,6 +95,9 @@ pub async fn answer(
     if inbound.choices() > 1 {
         return Err(Fault::invalid("an agent gives one reply: leave `n` out").into());
     }
+    if inbound.is_raw() {
+        return Err(Fault::invalid("an agent takes only chats, not a text to continue").into());
+    }
     let room = decoding::room_to_queue(inbound).await;
     let (request, encoder) = (inbound.request()?.clone(), inbound.encoder(inbound.model())?);
     let mut headers = HeaderMap::new();
@@ -111,7 +114,7 @@ pub async fn answer(
     let payload = if streams {
         let timing = StreamTiming::new(config, inbound.format(), call.closing);
         let turn = begun(turn, timing.keep_alive).await.map_err(for_good)?;
-        headers.insert(CONTENT_TYPE, EVENT_STREAM);
+        headers.insert(CONTENT_TYPE, inbound.format().stream_type());
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
         headers.insert(BUFFERING, HeaderValue::from_static("no"));
         Payload::Stream(events::encoded(turn, encoder, timing).map(|piece| piece.data).boxed())

@@ -3,6 +3,7 @@
 use http::HeaderValue;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::ledger::{Demand, Progress};
 use crate::chat::{Fault, Units};
@@ -24,7 +25,18 @@ pub fn demand(endpoint: Endpoint, body: &[u8]) -> Result<Demand, Fault> {
     struct Speech {
         input: Option<String>,
     }
+    #[derive(Deserialize)]
+    struct Rerank {
+        query: Box<RawValue>,
+        documents: Vec<IgnoredAny>,
+    }
     let (text_bytes, units) = match endpoint {
+        // The query is read once with each document.
+        Endpoint::Rerank => {
+            let Rerank { query, documents } = read(body)?;
+            let queries = query.get().len().saturating_mul(documents.len());
+            return Ok(Demand::reading(body.len().saturating_add(queries)));
+        }
         Endpoint::Images => {
             let count = read::<Images>(body)?.n.unwrap_or(1).max(1);
             if count > MAX_IMAGES {

@@ -9,6 +9,7 @@ mod budget;
 mod client;
 mod context;
 mod deployment;
+mod description;
 mod embed;
 mod failure;
 pub(crate) mod form;
@@ -31,6 +32,7 @@ use anyhow::Result;
 use arc_swap::ArcSwap;
 
 pub use self::agent::Answer;
+pub use self::backend::Description;
 pub use self::client::{ClientCall, ClientReply, Payload, Route};
 pub use self::context::{Account, CallContext, Destinations};
 pub use self::embed::RoutedEmbedder;

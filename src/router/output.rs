@@ -9,7 +9,6 @@ use super::ledger::Progress;
 use crate::chat::{Event, Fault};
 
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
-pub const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 pub const ADJUSTED: HeaderName = HeaderName::from_static("x-crabtalk-adjusted");
 /// Asks an nginx in front of us not to buffer.
 pub const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");

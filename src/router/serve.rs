@@ -1,5 +1,7 @@
 //! An HTTP client's call, from its body to its reply: a chat, a count of tokens, or media.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -15,8 +17,9 @@ use super::media::MediaRequest;
 use super::output::{ADJUSTED, BUFFERING, JSON, Output, OutputBody};
 use super::table::{Candidates, Table, shortened};
 use super::{CallContext, Router, hosted, measure, settlement};
-use crate::chat::Fault;
-use crate::llm::dialect::{Format, Inbound, without_stalling};
+use crate::chat::{Fault, LocalOptions};
+use crate::config::ProviderKind;
+use crate::llm::dialect::{EmbeddingFormat, EmbeddingRequest, Format, Inbound, without_stalling};
 use crate::llm::provider::Endpoint;
 
 const CACHE: HeaderName = HeaderName::from_static("x-crabtalk-cache");
@@ -24,14 +27,35 @@ const PROVIDER: HeaderName = HeaderName::from_static("x-crabtalk-provider");
 
 impl Router {
     pub async fn serve(&self, call: &ClientCall<'_>, body: Bytes) -> Result<ClientReply, Failure> {
-        crate::trace::within(call.context.caller_span(), std::pin::pin!(self.route(call, body)))
-            .await
+        self.serve_for(call, None, body).await
     }
 
-    async fn route(&self, call: &ClientCall<'_>, body: Bytes) -> Result<ClientReply, Failure> {
+    /// `model` is the one that the request's path names, in a format whose bodies do not.
+    pub async fn serve_for(
+        &self,
+        call: &ClientCall<'_>,
+        model: Option<&str>,
+        body: Bytes,
+    ) -> Result<ClientReply, Failure> {
+        let routed = std::pin::pin!(self.route(call, model, body));
+        crate::trace::within(call.context.caller_span(), routed).await
+    }
+
+    async fn route(
+        &self,
+        call: &ClientCall<'_>,
+        model: Option<&str>,
+        body: Bytes,
+    ) -> Result<ClientReply, Failure> {
         let endpoint = match call.route {
-            Route::Chat(format) => return self.serve_chat(call, format, body).await,
-            Route::CountTokens => return Box::pin(self.count_tokens(call, body)).await,
+            Route::Chat(format) => return self.serve_chat(call, format, model, body).await,
+            Route::CountTokens(format) => {
+                return Box::pin(self.count_tokens(call, format, model, body)).await;
+            }
+            Route::Vectors(format) => {
+                return Box::pin(self.serve_vectors(call, format, model, body)).await;
+            }
+            Route::Rerank => Endpoint::Rerank,
             Route::Embeddings => Endpoint::Embeddings,
             Route::Images => Endpoint::Images,
             Route::Speech => Endpoint::Speech,
@@ -45,9 +69,10 @@ impl Router {
         &self,
         call: &ClientCall<'_>,
         format: Format,
+        model: Option<&str>,
         body: Bytes,
     ) -> Result<ClientReply, Failure> {
-        let inbound = self.parse(call, format, body)?;
+        let inbound = self.parse(call, format, model, body)?;
         let table = self.table();
         if let Some(agent) = table.agent(inbound.model()) {
             return Box::pin(self.serve_agent(&table, call, agent, &inbound)).await;
@@ -61,6 +86,10 @@ impl Router {
         });
         let call = &ClientCall { context: sticky.as_deref().unwrap_or(call.context), ..*call };
         let mut candidates = self.plan(&table, call, inbound.model()).await?;
+        if let Some(reply) = inbound.acknowledgement() {
+            let options = &inbound.request().map_err(Failure::from)?.local;
+            return Box::pin(load(&candidates, options, reply)).await;
+        }
         let reads_more = inbound.reads_more();
         let demand = Demand {
             max_output: inbound.largest_cap(),
@@ -81,7 +110,13 @@ impl Router {
         let cache_key = match inbound.stream() {
             true => None,
             false => without_stalling(inbound.body().len(), || {
-                self.ledger.cache_key(call.caller, call.route.path(), inbound.body())
+                let path = call.route.path();
+                let filled = model.map(|model| path.replace("{model}", model));
+                self.ledger.cache_key(
+                    call.caller,
+                    filled.as_deref().unwrap_or(path),
+                    inbound.body(),
+                )
             }),
         };
         if let Some(key) = cache_key.as_ref().filter(|_| !wants_fresh(call.headers))
@@ -117,6 +152,9 @@ impl Router {
     ) -> Result<ClientReply, Failure> {
         let agents = self.hosted.permit(&table.config, call.caller, agent);
         let agents = agents.map_err(|fault| self.refuse(call, inbound.model(), fault))?;
+        if let Some(reply) = inbound.acknowledgement() {
+            return Ok(json(reply));
+        }
         let model = table.resolve(inbound.model()).to_owned();
         let nowhere = &mut Candidates { model, list: Vec::new() };
         let reservation = self.admit(call, nowhere, Demand::reading(0), inbound.end_user()).await?;
@@ -150,14 +188,60 @@ impl Router {
         tried.await.map(deliver)
     }
 
+    async fn serve_vectors(
+        &self,
+        call: &ClientCall<'_>,
+        format: EmbeddingFormat,
+        model: Option<&str>,
+        body: Bytes,
+    ) -> Result<ClientReply, Failure> {
+        let (started, size) = (Instant::now(), body.len());
+        let request = without_stalling(size, || EmbeddingRequest::parse(format, model, body))
+            .map_err(|fault| self.refuse(call, "", fault))?;
+        let table = self.table();
+        let mut candidates = self.plan(&table, call, &request.model).await?;
+        if request.is_empty() {
+            return load(&candidates, &request.local, request.write(&[], 0, started.elapsed()))
+                .await;
+        }
+        let demand = Demand::reading(request.bytes());
+        let reservation = self.admit(call, &mut candidates, demand, None).await?;
+        let tried = attempt::run(&candidates, reservation, |candidate| {
+            let attempt = candidate.attempt(call.context, &table.config);
+            let (endpoint, body) = match candidate.provider().kind() {
+                ProviderKind::Google => {
+                    (Endpoint::GoogleEmbeddings, request.for_google(attempt.model))
+                }
+                kind => (
+                    Endpoint::Embeddings,
+                    request.for_openai(attempt.model, kind == ProviderKind::LlamaCpp),
+                ),
+            };
+            candidate.backend().media(attempt, call, endpoint, body)
+        });
+        let success = tried.await?;
+        let candidate = success.candidate;
+        let ClientReply { headers, payload: Payload::Whole(provided) } = deliver(success) else {
+            return Err(Fault::upstream("the provider's reply is not JSON").into());
+        };
+        let reply =
+            without_stalling(provided.len(), || request.reply(&provided, started.elapsed()))?;
+        if request.local.keep_alive.is_some() {
+            candidate.backend().load(candidate.upstream_name(), &request.local).await?;
+        }
+        Ok(ClientReply { headers, payload: Payload::Whole(reply) })
+    }
+
     /// Asks the provider if it can count, and estimates otherwise. Counting is free, so it is
     /// neither admitted nor retried.
     async fn count_tokens(
         &self,
         call: &ClientCall<'_>,
+        format: Format,
+        model: Option<&str>,
         body: Bytes,
     ) -> Result<ClientReply, Failure> {
-        let inbound = self.parse(call, Format::Messages, body)?;
+        let inbound = self.parse(call, format, model, body)?;
         let table = self.table();
         let counted = match self.plan(&table, call, inbound.model()).await?.list.first() {
             Some(candidate) => {
@@ -170,16 +254,17 @@ impl Router {
             Some(tokens) => tokens,
             None => decoding::briefly(&inbound, || inbound.estimate_tokens()).await?,
         };
-        Ok(json(format!(r#"{{"input_tokens":{tokens}}}"#).into()))
+        Ok(json(format.token_count(tokens)))
     }
 
     fn parse(
         &self,
         call: &ClientCall<'_>,
         format: Format,
+        model: Option<&str>,
         body: Bytes,
     ) -> Result<Inbound, Failure> {
-        without_stalling(body.len(), || Inbound::parse(format, body))
+        without_stalling(body.len(), || Inbound::parse_for(format, model, body))
             .map_err(|fault| self.refuse(call, "", fault))
     }
 
@@ -198,6 +283,8 @@ impl Router {
         call: &ClientCall<'_>,
         model: &str,
     ) -> Result<Candidates, Failure> {
+        let untagged = call.route.is_ollamas().then(|| self.untagged(model));
+        let model = untagged.as_deref().unwrap_or(model);
         let planned = table.plan(call.caller, call.context, model).await;
         planned.map_err(|fault| self.refuse(call, model, fault))
     }
@@ -219,6 +306,18 @@ impl Router {
         let admission = Call { id, route, model, demand, worst_case, waits_without_limit: false };
         Ok(self.ledger.admit(&payers, admission).await?)
     }
+}
+
+/// Loads or unloads a model, which costs nothing and so is not admitted.
+async fn load(
+    candidates: &Candidates,
+    options: &LocalOptions,
+    reply: Bytes,
+) -> Result<ClientReply, Failure> {
+    if let Some(candidate) = candidates.list.iter().find(|candidate| !candidate.is_fallback) {
+        candidate.backend().load(candidate.upstream_name(), options).await?;
+    }
+    Ok(json(reply))
 }
 
 fn deliver(success: Success<'_, Output>) -> ClientReply {

@@ -147,6 +147,11 @@ impl Table {
         model.strip_prefix(AGENT_MODEL).filter(|_| !self.deployments.contains_key(model))
     }
 
+    /// Whether the config has a model or an alias of just this name.
+    pub fn names(&self, name: &str) -> bool {
+        self.deployments.contains_key(self.resolve(name)) || self.config.aliases.contains_key(name)
+    }
+
     /// Whether more than one deployment may serve `name`.
     pub fn has_choice(&self, name: &str) -> bool {
         self.deployments.get(self.resolve(name)).map_or(self.wildcards.len(), Vec::len) > 1

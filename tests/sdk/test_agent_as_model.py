@@ -5,8 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import ollama
 import openai
 import pytest
+from google import genai
 
 from .household import TITLE, until
 from .scripted import as_json
@@ -107,6 +109,18 @@ def test_every_format_runs_a_turn_whose_calls_are_billed_to_the_key(app, househo
         assert [model.id for model in gpt.models.list()] == [AGENT, "agent/loop", "helper"]
     (line,) = json.loads(household.run("ctl", "--json", "usage"))
     assert (line["key"], line["model"], line["requests"]) == ("app", "claude-haiku-4-5", 8)
+
+
+def test_ollamas_and_googles_clients_reach_an_agent_and_loading_it_starts_no_turn(app, household):
+    app.replies.extend([says("High."), says("Low.")])
+    with ollama.Client(household.url, headers={"x-api-key": "app"}, trust_env=False) as client:
+        assert [it.model for it in client.list().models] == [AGENT, "agent/loop", "helper"]
+        assert client.generate(AGENT).done_reason == "load" and not household.asked
+        pieces = client.chat(AGENT, messages(["Tide?"]), stream=True)
+        assert "".join(piece.message.content for piece in pieces) == "High."
+    options = {"base_url": household.url, "client_args": {"trust_env": False}}
+    with genai.Client(vertexai=False, api_key="app", http_options=options) as client:
+        assert client.models.generate_content(model=AGENT, contents="Later?").text == "Low."
 
 
 def test_only_a_key_that_names_the_agent_may_call_it(app, household):

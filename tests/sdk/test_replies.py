@@ -97,7 +97,8 @@ def test_cached_tokens_are_inside_the_prompt_for_chat_and_beside_it_for_messages
     usage = post(sdks, CHAT, CLAUDE).json["usage"]
     assert (usage["prompt_tokens"], usage["total_tokens"]) == (1210, 1215)
     assert usage["prompt_tokens_details"] == {"cached_tokens": 1000, "cache_write_tokens": 200}
-    assert post(sdks, MESSAGES, "gpt-4o").json["usage"] == {
+    usage = post(sdks, MESSAGES, "gpt-4o").json["usage"]
+    assert {key: count for key, count in usage.items() if count is not None} == {
         "input_tokens": 10,
         "cache_read_input_tokens": 1000,
         "cache_creation_input_tokens": 200,

@@ -21,12 +21,20 @@ pub fn responses(request: Request<'_>) -> impl Future<Output = Result> {
     call(request, Route::Chat(Format::Responses))
 }
 
+pub fn completions(request: Request<'_>) -> impl Future<Output = Result> {
+    call(request, Route::Chat(Format::Completions))
+}
+
 pub fn count_tokens(request: Request<'_>) -> impl Future<Output = Result> {
-    call(request, Route::CountTokens)
+    call(request, Route::CountTokens(Format::Messages))
 }
 
 pub fn embeddings(request: Request<'_>) -> impl Future<Output = Result> {
     call(request, Route::Embeddings)
+}
+
+pub fn rerank(request: Request<'_>) -> impl Future<Output = Result> {
+    call(request, Route::Rerank)
 }
 
 pub fn images(request: Request<'_>) -> impl Future<Output = Result> {
@@ -41,7 +49,12 @@ pub fn transcriptions(request: Request<'_>) -> impl Future<Output = Result> {
     call(request, Route::Transcriptions)
 }
 
-async fn call(request: Request<'_>, route: Route) -> Result {
+pub fn call(request: Request<'_>, route: Route) -> impl Future<Output = Result> {
+    call_for(request, route, None)
+}
+
+/// `model` is the one that the path names, in a format whose bodies do not.
+pub async fn call_for(request: Request<'_>, route: Route, model: Option<&str>) -> Result {
     let (caller, ledger) = (request.caller()?, request.ledger());
     let Request { state, config, id, head, upload, .. } = request;
     let body = match head.headers.get(CONTENT_ENCODING) {
@@ -61,7 +74,7 @@ async fn call(request: Request<'_>, route: Route) -> Result {
     let context = &CallContext::client(caller.clone(), &head.headers);
     let (headers, closing) = (&head.headers, &state.closing);
     let call = ClientCall { id, caller: &caller, context, route, headers, closing };
-    let ClientReply { headers, payload } = state.router.serve(&call, body).await?;
+    let ClientReply { headers, payload } = state.router.serve_for(&call, model, body).await?;
     let mut response = Response::new(payload);
     *response.headers_mut() = headers;
     Ok(response)

@@ -1,15 +1,24 @@
 //! The bodies of the model routes. The gateway forwards them as bytes, so they have no Rust types.
 
-use utoipa::openapi::schema::{ArrayBuilder, KnownFormat, OneOfBuilder, SchemaFormat};
-use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
-
-type Shape = RefOr<Schema>;
-
-/// A name (with a leading `*` if it is required), a shape and a description.
-type Field = (&'static str, Shape, &'static str);
+use super::shapes::{
+    Field, Shape, binary, boolean, counts, either, integer, list, model, number, object, one_of,
+    string, text_or_parts,
+};
+use super::{gemini, ollama};
 
 pub fn all() -> Vec<(&'static str, Shape)> {
-    [chat(), messages(), responses(), media(), plain()].concat()
+    [
+        chat(),
+        messages(),
+        responses(),
+        completions(),
+        media(),
+        reranking(),
+        plain(),
+        ollama::schemas(),
+        gemini::schemas(),
+    ]
+    .concat()
 }
 
 fn chat() -> Vec<(&'static str, Shape)> {
@@ -102,6 +111,39 @@ fn responses() -> Vec<(&'static str, Shape)> {
     vec![("ResponsesRequest", request), ("ResponsesReply", reply(fields, usage))]
 }
 
+fn completions() -> Vec<(&'static str, Shape)> {
+    let request = object([
+        model(),
+        ("*prompt", either(string(), list(string())), "The text to continue."),
+        ("suffix", string(), "What comes after the gap to fill."),
+        ("max_tokens", integer(), "The most tokens to write. A local model's default is 16."),
+        stream(),
+        temperature(),
+        ("stop", either(string(), list(string())), "Text that ends the reply."),
+    ]);
+    let choice = object([("*text", string(), ""), ("finish_reason", string(), "")]);
+    let usage = counts(["prompt_tokens", "completion_tokens", "total_tokens"]);
+    vec![
+        ("CompletionRequest", request),
+        ("Completion", reply([("*choices", list(choice), "")], usage)),
+    ]
+}
+
+fn reranking() -> Vec<(&'static str, Shape)> {
+    let request = object([
+        model(),
+        ("*query", string(), ""),
+        ("*documents", list(string()), ""),
+        ("top_n", integer(), "How many of the best to return."),
+        ("return_documents", boolean(), ""),
+    ]);
+    let result = object([("*index", integer(), ""), ("*relevance_score", number(), "")]);
+    vec![
+        ("RerankRequest", request),
+        ("Ranking", object([("*results", list(result), "The best first.")])),
+    ]
+}
+
 fn media() -> Vec<(&'static str, Shape)> {
     let embeddings = object([
         model(),
@@ -109,7 +151,7 @@ fn media() -> Vec<(&'static str, Shape)> {
         ("encoding_format", one_of(&["float", "base64"]), ""),
         ("dimensions", integer(), "Shortens each vector."),
     ]);
-    let vector = either(list(of(Type::Number)), string());
+    let vector = either(list(number()), string());
     let vectors = list(object([("index", integer(), ""), ("embedding", vector, "")]));
     let usage = counts(["prompt_tokens", "total_tokens"]);
     let image = object([
@@ -154,16 +196,12 @@ fn plain() -> Vec<(&'static str, Shape)> {
     ]
 }
 
-fn model() -> Field {
-    ("*model", string(), "A model or an alias from `/v1/models`.")
-}
-
 fn stream() -> Field {
     ("stream", boolean(), "Reply with server-sent events.")
 }
 
 fn temperature() -> Field {
-    ("temperature", of(Type::Number), "")
+    ("temperature", number(), "")
 }
 
 fn tools() -> Field {
@@ -177,63 +215,4 @@ fn error() -> Field {
 fn reply(fields: impl IntoIterator<Item = Field>, usage: Shape) -> Shape {
     let shared = [("*id", string(), ""), ("*model", string(), ""), ("usage", usage, "")];
     object(shared.into_iter().chain(fields))
-}
-
-fn counts(names: impl IntoIterator<Item = &'static str>) -> Shape {
-    object(names.into_iter().map(|name| (name, integer(), "")))
-}
-
-fn object(fields: impl IntoIterator<Item = Field>) -> Shape {
-    let mut object = ObjectBuilder::new();
-    for (name, mut shape, about) in fields {
-        let about = (!about.is_empty()).then(|| about.to_owned());
-        match &mut shape {
-            RefOr::T(Schema::Object(schema)) => schema.description = about,
-            RefOr::T(Schema::Array(schema)) => schema.description = about,
-            RefOr::T(Schema::OneOf(schema)) => schema.description = about,
-            _ => {}
-        }
-        object = match name.strip_prefix('*') {
-            Some(name) => object.property(name, shape).required(name),
-            None => object.property(name, shape),
-        };
-    }
-    object.into()
-}
-
-fn of(kind: Type) -> Shape {
-    ObjectBuilder::new().schema_type(kind).into()
-}
-
-pub fn string() -> Shape {
-    of(Type::String)
-}
-
-fn integer() -> Shape {
-    of(Type::Integer)
-}
-
-fn boolean() -> Shape {
-    of(Type::Boolean)
-}
-
-fn binary() -> Shape {
-    let format = SchemaFormat::KnownFormat(KnownFormat::Binary);
-    ObjectBuilder::new().schema_type(Type::String).format(Some(format)).into()
-}
-
-fn one_of(words: &[&str]) -> Shape {
-    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words.iter().copied())).into()
-}
-
-fn list(item: Shape) -> Shape {
-    ArrayBuilder::new().items(item).build().into()
-}
-
-fn either(one: Shape, other: Shape) -> Shape {
-    OneOfBuilder::new().item(one).item(other).into()
-}
-
-fn text_or_parts() -> Shape {
-    either(string(), list(object([])))
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::json;
+use super::json::{self, Unread};
 use super::outline::{Landmark, Outline};
 use super::scan::{self, MAX_DEPTH, Member, ScanError, Size};
 use crate::chat::Fault;
@@ -15,7 +16,7 @@ use crate::chat::Fault;
 const MAX_MEMBERS: usize = 256;
 const MAX_VALUES: usize = 500_000;
 
-/// A valid JSON object that names a model.
+/// A valid JSON object, and the model that it is for.
 pub struct JsonBody {
     bytes: Bytes,
     members: Vec<(String, Range<usize>)>,
@@ -34,6 +35,11 @@ pub(super) struct Splice<'a> {
 
 impl JsonBody {
     pub fn parse(bytes: Bytes) -> Result<Self, Fault> {
+        Self::parse_for(bytes, None)
+    }
+
+    /// `model` is the one that the request's path names, in a format whose bodies do not.
+    pub fn parse_for(bytes: Bytes, model: Option<&str>) -> Result<Self, Fault> {
         let bytes = match bytes.strip_prefix(b"\xEF\xBB\xBF") {
             Some(rest) => bytes.slice_ref(rest),
             None => bytes,
@@ -54,8 +60,8 @@ impl JsonBody {
             members.push((key, value));
         }
         let mut body = Self { bytes, members, outline, size, model: String::new() };
-        body.model = body
-            .get::<String>("model")?
+        body.model = model
+            .map_or_else(|| body.get::<String>("model"), |model| Ok(Some(model.to_owned())))?
             .filter(|model| !model.is_empty())
             .ok_or_else(|| Fault::invalid("the request names no `model`"))?;
         Ok(body)
@@ -123,6 +129,15 @@ impl JsonBody {
             .map(serde_json::from_slice)
             .transpose()
             .map_err(|error| Fault::invalid(format!("invalid request: {key}: {error}")))
+    }
+
+    /// Reads some members of the top level into a struct, without a pass over the others.
+    pub(super) fn read_members<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Fault> {
+        let members = self.members.iter().map(|(key, span)| {
+            (key.as_str(), Unread(self.bytes.get(span.clone()).unwrap_or_default()))
+        });
+        serde_path_to_error::deserialize(MapDeserializer::new(members))
+            .map_err(|error| Fault::invalid(format!("invalid request: {error}")))
     }
 
     /// Whether a member asks for something: it is not null, false, zero or empty.

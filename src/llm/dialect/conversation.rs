@@ -17,7 +17,7 @@ const MAX_SKIPPED: usize = 16;
 #[derive(Deserialize)]
 struct Item<'a> {
     role: Option<&'a str>,
-    #[serde(borrow)]
+    #[serde(borrow, alias = "parts")]
     content: Option<&'a RawValue>,
 }
 
@@ -27,7 +27,8 @@ impl Inbound {
         static TEXT: LazyLock<Key> = LazyLock::new(|| Key::new("text"));
         let (body, mut hasher) = (self.json(), DefaultHasher::new());
         let opening = body.raw("prompt_cache_key").or_else(|| {
-            let history = body.raw("messages").or_else(|| body.raw("input"));
+            let history =
+                ["messages", "input", "contents"].into_iter().find_map(|key| body.raw(key));
             first_user_content(history.filter(|_| self.body().len() >= SMALLEST_CACHED)?)
         })?;
         // Only the text counts: clients move their cache marks, and wrap a text in a block to carry one.

@@ -12,6 +12,7 @@ use crate::chat::{Block, Content, Event, Fault, Reply, StopReason, Usage};
 /// What each format knows about its client's replies. It sees one block at a time, and only text,
 /// thinking, redacted thinking and tool calls.
 pub(super) trait Writer: Send + Sync {
+    fn mark(&mut self, _: Milestone) {}
     fn begin(&mut self, usage: &Usage, out: &mut Vec<u8>);
     fn open(&mut self, block: Block, out: &mut Vec<u8>);
     fn delta(&mut self, text: &str, out: &mut Vec<u8>);
@@ -19,6 +20,13 @@ pub(super) trait Writer: Send + Sync {
     fn end(&mut self, usage: &Usage, stop: &StopReason, out: &mut Vec<u8>);
     fn fail(&mut self, fault: &Fault, out: &mut Vec<u8>);
     fn whole(&mut self, reply: &Reply, root: &mut Object);
+}
+
+/// A moment in the making of a reply, for a format that reports durations. The first of each counts.
+#[derive(Clone, Copy)]
+pub enum Milestone {
+    Loaded,
+    Output,
 }
 
 pub struct Encoder {
@@ -51,6 +59,10 @@ impl Encoder {
             usage: Usage::default(),
             stop: StopReason::default(),
         }
+    }
+
+    pub fn mark(&mut self, milestone: Milestone) {
+        self.writer.mark(milestone);
     }
 
     pub fn whole(&mut self, reply: &Reply) -> Bytes {

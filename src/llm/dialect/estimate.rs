@@ -72,7 +72,7 @@ pub fn estimate_body_tokens(body: &[u8]) -> u64 {
         at += 1 + memchr::memrchr(b'"', ahead).unwrap_or_else(|| {
             let (before, rest) = body.split_at(at);
             let run = memchr::memchr(b'"', rest).unwrap_or(rest.len());
-            if is_media(before, ahead) {
+            if is_media(before, counted, ahead) {
                 total += density::tokens(before.split_at(counted).1, Spelling::Json);
                 total += MEDIA_TOKENS * pages(rest.split_at(run).0);
                 counted = at + run;
@@ -83,12 +83,19 @@ pub fn estimate_body_tokens(body: &[u8]) -> u64 {
     total + density::tokens(body.split_at(counted).1, Spelling::Json)
 }
 
-/// Whether a long string is a file: it stands under a key for one, and starts as one.
-fn is_media(before: &[u8], start: &[u8]) -> bool {
-    const KEYS: [&str; 5] = ["\"data\"", "\"bytes\"", "\"url\"", "\"image_url\"", "\"file_data\""];
-    let key = before.strip_suffix(b"\"").and_then(|rest| rest.trim_ascii_end().strip_suffix(b":"));
+/// Whether a long string is a file: it stands under a key for one, or next in a list after the
+/// file that ended at `last_end`, and starts as one.
+fn is_media(before: &[u8], last_end: usize, start: &[u8]) -> bool {
+    const KEYS: [&str; 6] =
+        ["\"data\"", "\"bytes\"", "\"url\"", "\"image_url\"", "\"file_data\"", "\"images\""];
+    let lead = before.strip_suffix(b"\"").unwrap_or_default().trim_ascii_end();
+    let key = lead.strip_suffix(b"[").unwrap_or(lead).trim_ascii_end().strip_suffix(b":");
+    let is_next =
+        lead.strip_suffix(b",").is_some_and(|it| it.trim_ascii_end().len() == last_end + 1);
     let data = media::split_data_url(start).map_or(start, |(_, data)| data);
-    key.is_some_and(|key| KEYS.iter().any(|name| key.trim_ascii_end().ends_with(name.as_bytes())))
+    let is_named =
+        |key: &[u8]| KEYS.iter().any(|name| key.trim_ascii_end().ends_with(name.as_bytes()));
+    (is_next || key.is_some_and(is_named))
         && media::sniff(data).is_some_and(|mime| !mime.starts_with("text/"))
 }
 

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::body::Splice;
-use super::{Format, JsonBody, Target, forward_history, forward_settings, schema};
+use super::format::Native;
+use super::{JsonBody, Target, forward_history, forward_settings, schema};
 use crate::chat::Fault;
 
 pub struct Forwarded {
@@ -16,22 +17,31 @@ pub struct Forwarded {
     pub adjusted: Vec<&'static str>,
 }
 
-pub fn edit(format: Format, body: &JsonBody, target: &Target) -> Result<Forwarded, Fault> {
+pub fn edit(format: Native, body: &JsonBody, target: &Target) -> Result<Forwarded, Fault> {
     let mut splice = body.splice(&target.model);
     let mut hides_usage = false;
     let thinks = match format {
-        Format::Chat => {
+        Native::Chat => {
             forward_history::chat(body, target, &mut splice)?;
             hides_usage = ask_for_usage(body, target, &mut splice)?;
             forward_settings::chat(body, &target.rules, &mut splice)?
         }
-        Format::Messages => {
+        Native::Messages => {
             let unthinking = forward_history::messages(body, target, &mut splice)?;
             forward_settings::messages(body, &target.rules, unthinking, &mut splice)?
         }
-        Format::Responses => {
+        Native::Responses => {
             forward_history::responses(body, target, &mut splice)?;
             forward_settings::responses(body, &target.rules, &mut splice)?
+        }
+        Native::Completions => {
+            hides_usage = ask_for_usage(body, target, &mut splice)?;
+            false
+        }
+        Native::Gemini => {
+            // The path names the model.
+            splice.remove("model");
+            return Ok(Forwarded { body: splice.finish(), hides_usage, adjusted: Vec::new() });
         }
     };
     forward_settings::tuning(format, body, &target.rules, thinks, &mut splice);

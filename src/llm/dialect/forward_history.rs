@@ -15,10 +15,11 @@ type Item = Map<String, Value>;
 pub fn chat(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(), Fault> {
     let rules = &target.rules;
     let backfill = rules.reasoning_field == ReasoningField::ReasoningContent;
+    let mentions = |key: &[u8]| memchr::memmem::find(body.bytes(), key).is_some();
     let touched = (!rules.developer_role && has_role(body, "developer"))
         || (backfill && has_role(body, "assistant"))
         || (!rules.reasoning_content
-            && memchr::memmem::find(body.bytes(), b"\"reasoning_content\"").is_some())
+            && (mentions(b"\"reasoning_content\"") || mentions(b"\"refusal\"")))
         || needs_repair(body, target);
     if !touched {
         return Ok(());
@@ -35,7 +36,9 @@ pub fn chat(body: &JsonBody, target: &Target, splice: &mut Splice) -> Result<(),
                 message.shift_remove("reasoning_content");
             }
         }
+        // These vendors refuse any member that they do not know, even a null one.
         if !rules.reasoning_content {
+            message.retain(|key, value| key != "refusal" || !value.is_null());
             message.shift_remove("reasoning_content");
         }
         fix_id(message, "tool_call_id", target);

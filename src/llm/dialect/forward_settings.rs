@@ -5,19 +5,20 @@
 
 use serde_json::{Map, Value, json};
 
+use super::JsonBody;
 use super::anthropic::{BINDING, drop_stale_blocks};
 use super::body::Splice;
 use super::effort::{self, budget_of, claude_budget};
 use super::error::untranslatable;
 use super::fit::chat_tools_forbid_reasoning;
+use super::format::Native;
 use super::outline::Landmark;
-use super::{Format, JsonBody};
 use crate::chat::{Effort, Fault};
 use crate::config::provider::{Rules, Thinking, TokenCap, Tuning};
 
 type Item = Map<String, Value>;
 
-pub fn tuning(format: Format, body: &JsonBody, rules: &Rules, thinks: bool, splice: &mut Splice) {
+pub fn tuning(format: Native, body: &JsonBody, rules: &Rules, thinks: bool, splice: &mut Splice) {
     let is_set = |parameter: Tuning| body.raw(parameter.name()).is_some();
     let has_temperature = is_set(Tuning::Temperature) && rules.takes(Tuning::Temperature, thinks);
     let temperature = body.get::<f64>("temperature").ok().flatten();
@@ -29,7 +30,7 @@ pub fn tuning(format: Format, body: &JsonBody, rules: &Rules, thinks: bool, spli
     for parameter in Tuning::ALL.into_iter().filter(|parameter| is_set(*parameter)) {
         let refused = match parameter {
             // In Responses it decides whether a later request can refer to this one.
-            Tuning::Store if format == Format::Responses => false,
+            Tuning::Store if format == Native::Responses => false,
             Tuning::TopP if rules.temperature_excludes_top_p && has_temperature => true,
             _ => !rules.takes(parameter, thinks),
         };

@@ -74,6 +74,9 @@ impl Inbound {
 
     /// Media counts even where it is inline, since a small file can be many tokens.
     pub fn reads_more(&self) -> bool {
+        if let Some(known) = self.head().reads_more {
+            return known;
+        }
         let is_self_contained =
             |kind: &[u8]| SELF_CONTAINED.iter().any(|known| known.as_bytes() == kind);
         MEMBERS.iter().any(|member| self.json().uses(member))
@@ -83,7 +86,9 @@ impl Inbound {
 
     /// Whether it says how or where it is to be served, which may change its price.
     pub fn names_service_tier(&self) -> bool {
-        ["service_tier", "speed", "inference_geo"].iter().any(|member| self.json().uses(member))
+        ["service_tier", "serviceTier", "speed", "inference_geo"]
+            .iter()
+            .any(|member| self.json().uses(member))
     }
 
     /// A Responses item can be only an id, whatever its `type`.

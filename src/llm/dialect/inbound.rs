@@ -7,13 +7,15 @@ use bytes::Bytes;
 use super::body::Key;
 use super::encoder::Writer;
 use super::fit::{FittedRequest, takes_stop};
+use super::format::Native;
 use super::forward::Forwarded;
+use super::head::Head;
 use super::json::TextOr;
 use super::outline::Landmark;
 use super::tap::Tap;
 use super::{
-    Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, estimate_tokens,
-    forward, gemini, json, openai, outbound, responses,
+    Delivery, Dialect, Encoder, Format, JsonBody, Relay, Target, anthropic, bedrock, completions,
+    estimate_tokens, forward, gemini, json, ollama, openai, outbound, responses,
 };
 use crate::chat::{Fault, Message, Request};
 
@@ -26,10 +28,7 @@ pub const LARGE_BODY: usize = 1 << 20;
 pub struct Inbound {
     format: Format,
     body: Arc<JsonBody>,
-    stream: bool,
-    max_tokens: Option<u32>,
-    largest_cap: Option<u32>,
-    choices: u32,
+    head: Head,
     decoded: OnceLock<Result<(Request, responses::Toolset), Fault>>,
 }
 
@@ -47,31 +46,24 @@ pub fn without_stalling<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 }
 
 impl Inbound {
+    #[cfg(any(test, fuzzing))]
     pub fn parse(format: Format, bytes: Bytes) -> Result<Self, Fault> {
-        let body = JsonBody::parse(bytes)?;
-        body.check_value_count()?;
-        let [cap, older]: [Option<i64>; 2] = match format {
-            Format::Chat => [body.get("max_completion_tokens")?, body.get("max_tokens")?],
-            Format::Messages => [body.get("max_tokens")?, None],
-            Format::Responses => [body.get("max_output_tokens")?, None],
-        };
-        if format != Format::Responses && !body.raw("messages").is_some_and(|m| m.starts_with(b"["))
+        Self::parse_for(format, None, bytes)
+    }
+
+    /// `model` is the one that the request's path names, in a format whose bodies do not.
+    pub fn parse_for(format: Format, model: Option<&str>, bytes: Bytes) -> Result<Self, Fault> {
+        let mut body = JsonBody::parse_for(bytes, model)?;
+        // A count of tokens may wrap the request that it is about.
+        if matches!(format, Format::Gemini(_))
+            && let Some(inner) =
+                body.raw("generateContentRequest").or(body.raw("generate_content_request"))
         {
-            return Err(Fault::invalid("the request needs a list of `messages`"));
+            body = JsonBody::parse_for(body.bytes().slice_ref(inner), model)?;
         }
-        Ok(Self {
-            format,
-            stream: body.get("stream")?.unwrap_or(false),
-            // Local servers read -1 as no cap.
-            max_tokens: cap.or(older).and_then(|cap| cap.try_into().ok()),
-            largest_cap: cap
-                .max(older)
-                .filter(|_| [cap, older].iter().flatten().all(|cap| *cap > 0))
-                .and_then(|cap| cap.try_into().ok()),
-            choices: body.get("n")?.unwrap_or(1),
-            body: body.into(),
-            decoded: OnceLock::new(),
-        })
+        body.check_value_count()?;
+        let head = read_head(format, &body)?;
+        Ok(Self { format, head, body: body.into(), decoded: OnceLock::new() })
     }
 
     pub fn format(&self) -> Format {
@@ -83,7 +75,26 @@ impl Inbound {
     }
 
     pub fn stream(&self) -> bool {
-        self.stream
+        self.head.stream
+    }
+
+    /// Whether it holds a text to continue as it stands. That is its request's one message.
+    pub fn is_raw(&self) -> bool {
+        self.head.is_raw
+    }
+
+    /// What comes after the gap that a raw request asks to fill.
+    pub fn suffix(&self) -> Result<Option<String>, Fault> {
+        Ok(self.body.get::<String>("suffix")?.filter(|suffix| !suffix.is_empty()))
+    }
+
+    /// The whole reply, if the request only asks that its model be loaded or unloaded.
+    pub fn acknowledgement(&self) -> Option<Bytes> {
+        let (Format::Ollama(route), true) = (self.format, self.head.only_loads) else {
+            return None;
+        };
+        let writer = ollama::ReplyWriter::new(route, &self.body, true).ok()?;
+        Some(json::document(|root| writer.acknowledge(&self.body, root)))
     }
 
     pub fn runs_in_background(&self) -> bool {
@@ -100,12 +111,12 @@ impl Inbound {
 
     /// The cap that holds whichever of the two a provider reads. Some read 0 as no cap.
     pub fn largest_cap(&self) -> Option<u32> {
-        self.largest_cap
+        self.head.largest_cap()
     }
 
     /// How many replies are asked for.
     pub fn choices(&self) -> u32 {
-        self.choices
+        self.head.choices
     }
 
     pub fn body(&self) -> &Bytes {
@@ -136,20 +147,27 @@ impl Inbound {
     }
 
     fn prepare_here(&self, target: &Target) -> Result<Prepared, Fault> {
-        if self.forwards_to(target) {
+        if let Some(native) = self.format.native().filter(|_| self.forwards_to(target)) {
             let Forwarded { body, hides_usage, adjusted } =
-                forward::edit(self.format, &self.body, target)?;
-            let relay = Relay::forwarding(Tap::new(self.format, body.clone(), hides_usage));
+                forward::edit(native, &self.body, target)?;
+            let relay = Relay::forwarding(Tap::new(native, body.clone(), hides_usage));
             return Ok(Prepared { body, relay, adjusted });
         }
         let fitted = self.fit(target)?;
         let mut adjusted = fitted.adjusted();
         adjusted.extend(self.dropped_tool());
-        let (body, decoder) = outbound::encode(&fitted, self.stream);
+        let (body, decoder) = match self.is_raw() {
+            false => outbound::encode(&fitted, self.stream()),
+            true => {
+                let suffix = self.suffix()?;
+                let body = completions::encode_request(&fitted, suffix.as_deref(), self.stream())?;
+                (body.clone(), outbound::decoder(&fitted, &body))
+            }
+        };
         // Claude's signatures are at home in Messages, whichever host they come from. One that is
         // bound to a translated request is labelled, so that it is known when it is forwarded later.
         let is_bound = target.rules.binds_thinking && target.dialect == Dialect::Messages;
-        let labelled = self.format != Format::Chat && (is_bound || !self.shares_signatures(target));
+        let labelled = self.labels_signatures() && (is_bound || !self.shares_signatures(target));
         let encoder = self.encoder_with(&target.model, labelled)?;
         Ok(Prepared { body, relay: Relay::translating(decoder, encoder), adjusted })
     }
@@ -163,7 +181,7 @@ impl Inbound {
     pub fn prepare_count(&self, target: &Target) -> Result<Option<Bytes>, Fault> {
         let write = match target.dialect {
             Dialect::Messages if self.format == Format::Messages => {
-                return Ok(Some(forward::edit(self.format, &self.body, target)?.body));
+                return Ok(Some(forward::edit(Native::Messages, &self.body, target)?.body));
             }
             Dialect::Gemini => gemini::encode_count,
             Dialect::Converse => bedrock::encode_count,
@@ -177,7 +195,16 @@ impl Inbound {
 
     /// For a reply that `model` makes in this process.
     pub fn encoder(&self, model: &str) -> Result<Encoder, Fault> {
-        self.encoder_with(model, self.format != Format::Chat)
+        self.encoder_with(model, self.labels_signatures())
+    }
+
+    /// The other formats have a place for a signature's model, or none for a signature.
+    fn labels_signatures(&self) -> bool {
+        matches!(self.format, Format::Messages | Format::Responses)
+    }
+
+    pub(super) fn head(&self) -> &Head {
+        &self.head
     }
 
     pub(super) fn json(&self) -> &JsonBody {
@@ -199,13 +226,18 @@ impl Inbound {
             Format::Responses => {
                 target.is_fallback && self.body.uses("include") && self.dropped_tool().is_none()
             }
+            Format::Gemini(_) => target.is_fallback || gemini::has_envelope(self.body()),
+            Format::Completions | Format::Ollama(_) => false,
         };
-        target.dialect == self.format.dialect()
+        Some(target.dialect) == self.format.dialect()
             && !((needs_translating() || self.needs_emulation(target)) && self.fit(target).is_ok())
     }
 
     /// Whether it forces a tool call, sets stop sequences or starts the reply, and the model lacks that.
     fn needs_emulation(&self, target: &Target) -> bool {
+        if self.is_raw() {
+            return false;
+        }
         let rules = &target.rules;
         let stops = match self.body.get(if self.format == Format::Chat {
             "stop"
@@ -264,7 +296,8 @@ impl Inbound {
             && match self.format {
                 Format::Chat => true,
                 Format::Messages => matches!(target.dialect, Dialect::Messages | Dialect::Converse),
-                Format::Responses => false,
+                Format::Gemini(_) => target.dialect == Dialect::Gemini,
+                Format::Responses | Format::Completions | Format::Ollama(_) => false,
             }
     }
 
@@ -278,9 +311,16 @@ impl Inbound {
                 Format::Chat => (openai::decode_request(&self.body)?, Default::default()),
                 Format::Messages => (anthropic::decode_request(&self.body)?, Default::default()),
                 Format::Responses => responses::decode_request(&self.body)?,
+                Format::Completions => {
+                    (completions::decode_request(&self.body)?, Default::default())
+                }
+                Format::Gemini(_) => (gemini::decode_request(&self.body)?, Default::default()),
+                Format::Ollama(route) => {
+                    (ollama::decode_request(route, &self.body)?, Default::default())
+                }
             };
             request.model = self.model().to_owned();
-            request.max_tokens = self.max_tokens;
+            request.max_tokens = self.head.max_tokens().or(request.max_tokens);
             Ok((request, toolset))
         };
         self.decoded
@@ -298,7 +338,35 @@ impl Inbound {
             Format::Responses => {
                 Box::new(responses::ReplyWriter::new(model, &self.body, self.decoded()?.1.clone()))
             }
+            Format::Completions => Box::new(completions::ReplyWriter::new(
+                model,
+                forward::wants_usage_chunk(&self.body),
+            )),
+            Format::Gemini(delivery) => {
+                Box::new(gemini::ReplyWriter::new(model, delivery, &self.body)?)
+            }
+            Format::Ollama(route) => {
+                Box::new(ollama::ReplyWriter::new(route, &self.body, self.is_raw())?)
+            }
         };
         Ok(Encoder::new(self.format, writer, labelled.then(|| model.to_owned())))
     }
+}
+
+fn read_head(format: Format, body: &JsonBody) -> Result<Head, Fault> {
+    let caps = match format {
+        Format::Chat => [body.get("max_completion_tokens")?, body.get("max_tokens")?],
+        Format::Messages => [body.get("max_tokens")?, None],
+        Format::Responses => [body.get("max_output_tokens")?, None],
+        Format::Completions => return completions::head(body),
+        Format::Gemini(delivery) => {
+            return Ok(Head { stream: delivery != Delivery::Whole, ..gemini::head(body)? });
+        }
+        Format::Ollama(route) => return ollama::head(route, body),
+    };
+    if format != Format::Responses && !body.raw("messages").is_some_and(|m| m.starts_with(b"[")) {
+        return Err(Fault::invalid("the request needs a list of `messages`"));
+    }
+    let stream = body.get("stream")?.unwrap_or(false);
+    Ok(Head { stream, caps, choices: body.get("n")?.unwrap_or(1), ..Head::PLAIN })
 }

@@ -6,7 +6,9 @@
 
 mod anthropic;
 mod bedrock;
+mod completions;
 mod gemini;
+mod ollama;
 mod openai;
 mod responses;
 
@@ -16,13 +18,16 @@ mod conversation;
 mod decoder;
 mod density;
 mod effort;
+mod embedding;
 mod encoder;
 mod error;
 mod estimate;
 mod fit;
+mod format;
 mod forward;
 mod forward_history;
 mod forward_settings;
+mod head;
 mod hidden_input;
 mod history;
 mod images;
@@ -33,6 +38,7 @@ mod names;
 mod origin;
 mod outbound;
 mod outline;
+mod pairing;
 mod reader;
 mod relay;
 mod rules;
@@ -46,14 +52,14 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
-
 pub use anthropic::required_beta;
 pub use body::{JsonBody, check_object_size};
 pub use decoder::Decoder;
-pub use encoder::Encoder;
+pub use embedding::{EmbeddingFormat, EmbeddingRequest};
+pub use encoder::{Encoder, Milestone};
 pub use error::{decode_error, status};
 pub use estimate::{decode_count, estimate_billed_tokens, estimate_body_tokens, estimate_tokens};
+pub use format::{Delivery, Format, OllamaRoute};
 #[cfg(feature = "prompts")]
 pub use history::{History, flagged_text, joined_text};
 pub use images::ImageFitter;
@@ -68,24 +74,4 @@ pub use stops::Stops;
 #[cfg(feature = "prompts")]
 pub use stops::partial_start;
 pub use stored_id::StoredId;
-pub use target::{Dialect, Format, Target};
-
-use crate::chat::Fault;
-
-impl Format {
-    /// The body of an error reply.
-    pub fn error_body(self, fault: &Fault) -> Bytes {
-        json::document(|root| match self {
-            Self::Chat | Self::Responses => openai::write_error(root, fault),
-            Self::Messages => anthropic::write_error(root, fault),
-        })
-    }
-
-    /// Bytes that keep a quiet stream open and that a client ignores.
-    pub fn keep_alive(self) -> Bytes {
-        Bytes::from_static(match self {
-            Self::Chat | Self::Responses => b": keep-alive\n\n",
-            Self::Messages => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
-        })
-    }
-}
+pub use target::{Dialect, Target};

@@ -20,6 +20,11 @@ pub fn mint_call_id() -> String {
     mint(MINTED_CALL)
 }
 
+/// The same, for the `n`th call of a history.
+pub fn nth_call_id(n: usize) -> String {
+    format!("{MINTED_CALL}{n}")
+}
+
 pub fn is_minted(id: &str) -> bool {
     id.starts_with(MINTED_CALL)
 }

@@ -24,8 +24,14 @@ pub fn encode(fitted: &FittedRequest, stream: bool) -> (Bytes, Decoder) {
         Dialect::Gemini => gemini::encode_request(root, fitted),
         Dialect::Converse => bedrock::encode_request(root, fitted),
     });
+    let decoder = decoder(fitted, &body);
+    (body, decoder)
+}
+
+/// For the reply to `body`.
+pub fn decoder(fitted: &FittedRequest, body: &[u8]) -> Decoder {
     let renamed = fitted.tools.iter().filter(|offered| offered.name != offered.tool.name);
     let aliases = renamed.map(|offered| (offered.name.to_string(), offered.tool.name.clone()));
-    let reply = Assembler::new(Meter::new(&body), aliases.collect(), &fitted.unsent_stops);
-    (body, Decoder::new(dialect, reply))
+    let reply = Assembler::new(Meter::new(body), aliases.collect(), &fitted.unsent_stops);
+    Decoder::new(fitted.target.dialect, reply)
 }

@@ -12,9 +12,10 @@ use serde_json::value::RawValue;
 
 use super::body::Key;
 use super::estimate::{Meter, estimate_body_tokens};
+use super::format::Native;
 use super::sse::{self, Frame};
 use super::stored_id::StoredId;
-use super::{Format, anthropic, error, json, openai, responses};
+use super::{anthropic, error, gemini, json, openai, responses};
 use crate::chat::{Charges, Fault, Usage};
 
 struct Keys {
@@ -29,6 +30,7 @@ struct Keys {
     chat_reasoning: [Key; 2],
     messages_output: [Key; 3],
     responses_output: [Key; 1],
+    plain_output: [Key; 1],
 }
 
 static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
@@ -42,6 +44,7 @@ static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
     chat_reasoning: ["reasoning_content", "reasoning"].map(Key::new),
     messages_output: ["text", "partial_json", "thinking"].map(Key::new),
     responses_output: ["delta"].map(Key::new),
+    plain_output: ["text"].map(Key::new),
 });
 
 pub struct Tap {
@@ -52,7 +55,7 @@ pub struct Tap {
 }
 
 struct TapState {
-    format: Format,
+    format: Native,
     meter: Meter,
     /// Whether the usage chunk is ours alone, because the client did not ask for it.
     hide_usage: bool,
@@ -83,7 +86,7 @@ struct Peek<'a> {
 }
 
 impl Tap {
-    pub fn new(format: Format, request: Bytes, hide_usage: bool) -> Self {
+    pub fn new(format: Native, request: Bytes, hide_usage: bool) -> Self {
         let watch = TapState {
             format,
             meter: Meter::default(),
@@ -99,10 +102,12 @@ impl Tap {
     }
 
     pub fn whole(&mut self, body: &[u8]) -> Result<(), Fault> {
-        if !self.watch.peek(body)? {
+        if self.watch.format == Native::Gemini {
+            self.watch.gemini(body)?;
+        } else if !self.watch.peek(body)? {
             self.watch.count_output(body);
         }
-        if self.watch.format == Format::Responses {
+        if self.watch.format == Native::Responses {
             // Its items have ids too, with other prefixes.
             let id = KEYS.id.strings(body).find(|id| id.starts_with(b"resp"));
             self.watch.response_id = id.map(|id| String::from_utf8_lossy(id).into_owned());
@@ -133,7 +138,13 @@ impl Tap {
             rest.extend_from_slice(b"\n\n");
             watch.frame(&rest, out)?;
         }
-        if !watch.ended && watch.stopped {
+        if watch.format == Native::Gemini {
+            // Google ends a stream that fails with an error that is no event.
+            if rest.trim_ascii_start().starts_with(b"{") {
+                return Err(error::in_band("", &rest));
+            }
+            watch.ended = watch.stopped;
+        } else if !watch.ended && watch.stopped {
             watch.frame(openai::DONE, out)?;
         }
         if watch.ended { Ok(()) } else { Err(error::cut_short()) }
@@ -144,9 +155,12 @@ impl Tap {
         match (watch.error_frame.take(), watch.format) {
             _ if watch.ended => {}
             (Some(frame), _) => out.extend(frame),
-            (None, Format::Chat) => sse::write(out, |root| openai::write_error(root, fault)),
-            (None, Format::Messages) => anthropic::write_error_event(out, fault),
-            (None, Format::Responses) => {
+            (None, Native::Gemini) => gemini::write_error_event(out, fault),
+            (None, Native::Chat | Native::Completions) => {
+                sse::write(out, |root| openai::write_error(root, fault))
+            }
+            (None, Native::Messages) => anthropic::write_error_event(out, fault),
+            (None, Native::Responses) => {
                 responses::write_failure(out, watch.response_id.clone(), watch.events, fault)
             }
         }
@@ -189,7 +203,7 @@ impl TapState {
             self.frame(frame, out)?;
             run = run.split_at(frame.len()).1;
         }
-        if self.format == Format::Chat && !self.ended {
+        if self.format == Native::Chat && !self.ended {
             let plain;
             (plain, run) = run.split_at(plain_chat_length(run));
             self.count_output(plain);
@@ -200,6 +214,9 @@ impl TapState {
 
     fn frame(&mut self, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let Some(frame) = Frame::parse(raw) else {
+            if self.format == Native::Gemini && raw.trim_ascii_start().starts_with(b"{") {
+                return Err(error::in_band("", raw));
+            }
             if self.events > 0 {
                 out.extend_from_slice(raw);
             }
@@ -207,19 +224,20 @@ impl TapState {
         };
         let data = &*frame.data;
         let name = match (frame.name, self.format) {
-            (b"", Format::Messages | Format::Responses) => {
+            (b"", Native::Messages | Native::Responses) => {
                 KEYS.kind.strings(data).next().unwrap_or_default()
             }
             (name, _) => name,
         };
         let passes = match self.format {
             _ if self.ended => Ok(true),
-            Format::Chat => self.chat(data),
-            Format::Messages => self.messages(name, data),
-            Format::Responses => self.responses(name, data),
+            Native::Chat | Native::Completions => self.chat(data),
+            Native::Gemini => self.gemini(data),
+            Native::Messages => self.messages(name, data),
+            Native::Responses => self.responses(name, data),
         };
         let named = |out: &mut Vec<u8>| {
-            if frame.name.is_empty() && self.format == Format::Messages {
+            if frame.name.is_empty() && self.format == Native::Messages {
                 out.extend([b"event: ", name, b"\n"].concat());
             }
             out.extend_from_slice(raw);
@@ -232,9 +250,12 @@ impl TapState {
             }
             Err(fault) => {
                 let native = match self.format {
-                    Format::Chat => KEYS.error.is_set(data) && data.starts_with(b"{"),
-                    Format::Messages => name == b"error",
-                    Format::Responses => name == b"response.failed",
+                    Native::Gemini => false,
+                    Native::Chat | Native::Completions => {
+                        KEYS.error.is_set(data) && data.starts_with(b"{")
+                    }
+                    Native::Messages => name == b"error",
+                    Native::Responses => name == b"response.failed",
                 };
                 if native {
                     let mut kept = Vec::new();
@@ -288,14 +309,30 @@ impl TapState {
         Ok(true)
     }
 
+    fn gemini(&mut self, data: &[u8]) -> Result<bool, Fault> {
+        let peeked = gemini::peek(data, &mut self.meter.charges)?;
+        self.stopped |= peeked.stops;
+        // Some models count only the prompt until their last chunk. Such a report is taken before
+        // any output, or it would wipe out the estimate that a dropped stream is billed by.
+        if let Some(usage) = peeked.usage.filter(|_| self.events == 0) {
+            self.meter.report(usage);
+        }
+        self.count_output(data);
+        if let Some(usage) = peeked.usage.filter(|usage| usage.completion_tokens() > 0) {
+            self.meter.report(usage);
+        }
+        Ok(true)
+    }
+
     fn count_output(&mut self, data: &[u8]) -> usize {
         let (keys, reasoning) = match self.format {
-            Format::Chat => {
+            Native::Chat => {
                 let has_text = |key: &&Key| key.strings(data).any(|text| !text.is_empty());
                 (KEYS.chat_output.as_slice(), KEYS.chat_reasoning.iter().find(has_text))
             }
-            Format::Messages => (KEYS.messages_output.as_slice(), None),
-            Format::Responses => (KEYS.responses_output.as_slice(), None),
+            Native::Messages => (KEYS.messages_output.as_slice(), None),
+            Native::Completions | Native::Gemini => (KEYS.plain_output.as_slice(), None),
+            Native::Responses => (KEYS.responses_output.as_slice(), None),
         };
         let mut bytes = 0;
         for text in keys.iter().chain(reasoning).flat_map(|key| key.strings(data)) {
@@ -318,12 +355,12 @@ impl TapState {
         let counts = counts.or_else(|| lenient::<Vec<Peek>>(choices?)?.first()?.usage);
         let charges = &mut self.meter.charges;
         let usage = match self.format {
-            Format::Messages => {
+            Native::Messages => {
                 counts.and_then(lenient).map(|later| self.claude_usage.update(later, charges))
             }
             _ => counts.and_then(lenient::<openai::Counts>).map(|counts| {
                 counts.itemize(service_tier.and_then(lenient), charges);
-                if self.format == Format::Responses {
+                if self.format == Native::Responses {
                     let searches = KEYS.kind.strings(data).filter(|it| *it == b"web_search_call");
                     charges.searches = searches.count() as u64;
                 }

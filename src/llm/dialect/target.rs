@@ -1,4 +1,4 @@
-//! The wire formats, and the model that a request goes to.
+//! Providers' wire formats, and the model that a request goes to.
 
 use std::sync::Arc;
 
@@ -14,14 +14,6 @@ pub enum Dialect {
     Converse,
 }
 
-/// A wire format that a client speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Chat,
-    Messages,
-    Responses,
-}
-
 /// The model that one attempt goes to, and how it is spoken to.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -30,16 +22,6 @@ pub struct Target {
     pub rules: Arc<Rules>,
     /// Whether this model is tried in place of the one that the caller named.
     pub is_fallback: bool,
-}
-
-impl Format {
-    pub fn dialect(self) -> Dialect {
-        match self {
-            Self::Chat => Dialect::Chat,
-            Self::Messages => Dialect::Messages,
-            Self::Responses => Dialect::Responses,
-        }
-    }
 }
 
 impl Dialect {

@@ -1,12 +1,13 @@
 //! Serves requests for providers of kind `llama_cpp`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::engine::{Engine, Hold, Input, ModelFile, Options};
 use super::library::{self, Modelfile};
 use super::pool::{Key, Pool, cannot_load};
-use super::{Embeddings, Loaded, Scores};
+use super::{Embeddings, Loaded, Pulled, Scores};
 use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
@@ -38,6 +39,21 @@ impl Runner {
         library::find(&self.home, model).is_some()
     }
 
+    /// The files that `provider` serves `model` from. It reads the disk.
+    pub fn find(&self, provider: &Provider, model: &str) -> Option<Pulled> {
+        let [weights, projector] = self.own_files(provider);
+        match weights {
+            Some(weights) => Pulled::at(model, weights, projector),
+            None => library::find(&self.home, model),
+        }
+    }
+
+    /// The weights and the projector that the config names.
+    fn own_files(&self, provider: &Provider) -> [Option<PathBuf>; 2] {
+        let resolve = |path: &_| self.home.root().join(self.home.expand_tilde(path));
+        [&provider.model_path, &provider.projector_path].map(|path| path.as_deref().map(resolve))
+    }
+
     pub async fn chat(&self, provider: &Provider, request: Request) -> Result<EventStream, Fault> {
         self.generate(provider, request, Input::Chat).await
     }
@@ -67,14 +83,16 @@ impl Runner {
         engine.generate(request, input, hold).await
     }
 
+    /// With `truncates`, a text that is too long for the model is cut rather than refused.
     pub async fn embed(
         &self,
         provider: &Provider,
         model: &str,
         inputs: Vec<String>,
+        truncates: bool,
     ) -> Result<Embeddings, Fault> {
         let (engine, hold) = self.acquire(provider, model, &LocalOptions::default()).await?;
-        engine.embed(model, inputs, hold).await
+        engine.embed(model, inputs, truncates, hold).await
     }
 
     pub async fn rerank(
@@ -159,8 +177,7 @@ impl Runner {
             drafts: shared.drafts(),
         };
         let (home, name) = (self.home.clone(), model.to_owned());
-        let [own_file, own_projector] = [&provider.model_path, &provider.projector_path]
-            .map(|path| path.as_ref().map(|path| home.root().join(home.expand_tilde(path))));
+        let [own_file, own_projector] = self.own_files(provider);
         crate::blocking::run(move || {
             let (weights, projector, modelfile) = match own_file {
                 Some(weights) => (weights, own_projector, Modelfile::default()),

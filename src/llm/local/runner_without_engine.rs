@@ -1,6 +1,6 @@
 //! The runner of a build without the `local` feature, which serves no model and says why.
 
-use super::{Embeddings, Loaded, NO_ENGINE, Scores};
+use super::{Embeddings, Loaded, NO_ENGINE, Pulled, Scores};
 use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
@@ -23,11 +23,21 @@ impl Runner {
         false
     }
 
+    pub fn find(&self, _: &Provider, _: &str) -> Option<Pulled> {
+        None
+    }
+
     pub async fn chat(&self, _: &Provider, _: Request) -> Result<EventStream, Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
     }
 
-    pub async fn embed(&self, _: &Provider, _: &str, _: Vec<String>) -> Result<Embeddings, Fault> {
+    pub async fn embed(
+        &self,
+        _: &Provider,
+        _: &str,
+        _: Vec<String>,
+        _: bool,
+    ) -> Result<Embeddings, Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
     }
 

@@ -12,8 +12,8 @@ use crate::llm::dialect::Dialect;
 const AZURE_MEDIA_VERSION: &str = "2025-04-01-preview";
 
 /// Endings that people paste along with a base URL.
-const PASTED: [&str; 5] =
-    ["/chat/completions", "/responses", "/messages", "/embeddings", "/models"];
+const PASTED: [&str; 6] =
+    ["/chat/completions", "/responses", "/messages", "/embeddings", "/rerank", "/models"];
 
 pub fn uri(config: &Provider, endpoint: Endpoint, model: &str) -> Result<Uri, Fault> {
     let url = config.url().ok_or_else(|| misconfigured(config, "needs a `base_url`"))?;
@@ -34,6 +34,9 @@ pub fn uri(config: &Provider, endpoint: Endpoint, model: &str) -> Result<Uri, Fa
             let model = sigv4::escape(model.trim_start_matches("models/"));
             match endpoint {
                 Endpoint::Models => (format!("{base}/models"), "pageSize=1000".into()),
+                Endpoint::GoogleEmbeddings => {
+                    (format!("{base}/models/{model}:batchEmbedContents"), String::new())
+                }
                 _ if counts => (format!("{base}/models/{model}:countTokens"), String::new()),
                 _ if stream => {
                     (format!("{base}/models/{model}:streamGenerateContent"), "alt=sse".into())
@@ -112,7 +115,9 @@ pub fn describe(endpoint: Endpoint) -> &'static str {
     match endpoint {
         Endpoint::Chat { .. } => "chat over HTTP",
         Endpoint::CountTokens => "token counting",
-        Endpoint::Embeddings => "embeddings",
+        Endpoint::Completions => "text completions",
+        Endpoint::Embeddings | Endpoint::GoogleEmbeddings => "embeddings",
+        Endpoint::Rerank => "reranking",
         Endpoint::Images => "image generation",
         Endpoint::Speech => "speech",
         Endpoint::Transcriptions => "transcription",
@@ -124,7 +129,9 @@ fn path(endpoint: Endpoint) -> &'static str {
     match endpoint {
         Endpoint::Chat { dialect: Dialect::Responses, .. } => "responses",
         Endpoint::Chat { .. } | Endpoint::CountTokens => "chat/completions",
-        Endpoint::Embeddings => "embeddings",
+        Endpoint::Completions => "completions",
+        Endpoint::Embeddings | Endpoint::GoogleEmbeddings => "embeddings",
+        Endpoint::Rerank => "rerank",
         Endpoint::Images => "images/generations",
         Endpoint::Speech => "audio/speech",
         Endpoint::Transcriptions => "audio/transcriptions",

@@ -28,7 +28,7 @@ pub use ollama::ollama_window;
 use sign_in::{Credential, Grant, SignIn};
 
 use super::dialect::{self, Dialect, Format, Target};
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Facts};
 use crate::chat::{Fault, FaultKind};
 use crate::config::provider::{Api, NeedsResponses, Rules, TokenCap};
 use crate::config::{Provider, ProviderKind, Secret};
@@ -95,13 +95,19 @@ impl Upstream {
         self.rules(model).context_window
     }
 
+    pub fn facts(&self, model: &str) -> Facts {
+        self.config.facts(&self.catalogue, self.config.known_name(&self.catalogue, model))
+    }
+
     pub fn supports(&self, endpoint: Endpoint) -> bool {
         use ProviderKind::{Anthropic, Azure, Bedrock, Google, LlamaCpp, Ollama, Openai, Vertex};
         let kind = self.config.kind();
         match endpoint {
             Endpoint::Chat { .. } => kind != LlamaCpp,
             Endpoint::CountTokens => matches!(kind, Anthropic | Google | Bedrock | Vertex),
-            Endpoint::Embeddings => matches!(kind, Openai | Azure | Ollama),
+            Endpoint::Completions | Endpoint::Embeddings => matches!(kind, Openai | Azure | Ollama),
+            Endpoint::GoogleEmbeddings => kind == Google,
+            Endpoint::Rerank => kind == Openai,
             Endpoint::Images | Endpoint::Speech | Endpoint::Transcriptions => {
                 matches!(kind, Openai | Azure)
             }

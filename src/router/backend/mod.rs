@@ -17,9 +17,10 @@ use super::client::ClientCall;
 use super::context::CallContext;
 use super::failure::Failure;
 use super::output::{EventBatch, Output, Pieces};
-use crate::chat::{Fault, Request};
+use crate::chat::{Fault, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::llm::dialect::Inbound;
+use crate::llm::local::{Abilities, Details, Pulled};
 use crate::llm::provider::Endpoint;
 
 /// One try at one model.
@@ -33,6 +34,20 @@ pub struct Attempt<'a> {
     pub config: &'a Config,
 }
 
+/// What is known of a model without calling it.
+#[derive(Default)]
+pub struct Description {
+    pub name: String,
+    pub provider: String,
+    /// It runs in another process.
+    pub is_remote: bool,
+    pub abilities: Abilities,
+    pub context_window: Option<u32>,
+    pub max_output: Option<u32>,
+    /// Where it runs in this one.
+    pub file: Option<(Pulled, Details)>,
+}
+
 /// A stream is returned once it has begun well. Until then, another attempt is still possible.
 #[async_trait]
 pub trait Backend: Send + Sync {
@@ -41,6 +56,18 @@ pub trait Backend: Send + Sync {
     fn max_retries(&self) -> u32;
 
     async fn context_window(&self, model: &str) -> Option<u32>;
+
+    /// The router adds the names.
+    async fn describe(&self, model: &str) -> Description {
+        let abilities = Abilities { chat: true, ..Abilities::default() };
+        let context_window = self.context_window(model).await;
+        Description { abilities, context_window, ..Description::default() }
+    }
+
+    /// Brings a model into memory ahead of its first call, or takes it out.
+    async fn load(&self, _model: &str, _options: &LocalOptions) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// An agent's chat.
     async fn chat(
@@ -57,7 +84,7 @@ pub trait Backend: Send + Sync {
         inbound: &Inbound,
     ) -> Result<Output, Failure>;
 
-    /// Embeddings, images or audio.
+    /// Embeddings, reranking, images or audio.
     async fn media(
         &self,
         attempt: Attempt<'_>,

@@ -139,8 +139,11 @@ impl Catalog {
     }
 
     pub fn requires_keys(&self) -> bool {
-        let keys_may_exist = !self.keys.is_empty() || self.has_issued_keys || !self.is_complete();
-        keys_may_exist && !self.settings.extensions.auth.allow_anonymous
+        self.may_have_keys() && !self.settings.extensions.auth.allow_anonymous
+    }
+
+    pub fn may_have_keys(&self) -> bool {
+        !self.keys.is_empty() || self.has_issued_keys || !self.is_complete()
     }
 
     pub fn find(&self, headers: &HeaderMap) -> Option<Arc<Caller>> {

@@ -250,6 +250,11 @@ impl Ledger {
         self.catalog.load().requires_keys()
     }
 
+    /// Whether any key exists, or might, even if none is required.
+    pub fn may_have_keys(&self) -> bool {
+        self.catalog.load().may_have_keys()
+    }
+
     pub fn extension_count(&self) -> usize {
         self.catalog.load().settings.extensions.count()
     }

@@ -52,6 +52,7 @@ impl CallSpans {
             operation: match call.route {
                 _ if has("embed") || has("Embed") => "embeddings",
                 _ if has("/images/") || has("/audio/") => "generate_content",
+                "/v1/rerank" => "rerank",
                 "/v1/completions" => "text_completion",
                 _ => "chat",
             },
@@ -67,7 +68,7 @@ impl CallSpans {
 
     pub fn show_request(&mut self, inbound: &Inbound) {
         let Some(content) = &mut self.content else { return };
-        content.dialect = inbound.format().dialect().into();
+        content.dialect = inbound.format().dialect();
         if inbound.body().len() <= MAX_CONTENT_BYTES
             && let Ok(request) = inbound.request()
         {

@@ -215,7 +215,9 @@ impl Response {
     pub fn error(&mut self, status: u16) -> String {
         let body = self.json();
         assert_eq!(self.status, status, "{body}");
-        body["error"]["message"].as_str().unwrap_or_else(|| panic!("no message: {body}")).to_owned()
+        // Ollama's error is only its message.
+        let message = body["error"].get("message").unwrap_or(&body["error"]);
+        message.as_str().unwrap_or_else(|| panic!("no message: {body}")).to_owned()
     }
 
     pub fn into_connection(self) -> TcpStream {

@@ -3,12 +3,14 @@
 #[cfg(target_os = "linux")]
 mod bare;
 mod chat;
+mod completions;
 mod contexts;
 mod convert;
 mod elsewhere;
 mod hub;
 mod memory;
 mod models;
+mod ollama;
 mod pictures;
 mod pull;
 mod recall;

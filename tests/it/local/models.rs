@@ -51,11 +51,14 @@ fn library(folder: &str, model: &str) -> PathBuf {
 }
 
 pub const SMALL_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const RERANKER: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
 pub const VISION: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| library("models/chat", MODEL));
 pub static EMBEDDING_LIBRARY: LazyLock<PathBuf> =
     LazyLock::new(|| library("models/embedding", SMALL_EMBEDDER));
+pub static RERANKING_LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| library("models/reranking", RERANKER));
 pub static VISION_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| library("models/vision", VISION));
 
 /// A folder with the two parts of an embedding model.

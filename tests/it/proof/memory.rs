@@ -23,7 +23,7 @@ fn body_limit() -> usize {
 /// A provider of each dialect, so that every format is both forwarded and translated.
 const MODELS: [&str; 4] = ["openai", "anthropic", "google", "responses"];
 
-const ROUTES: [&str; 8] = [
+const ROUTES: [&str; 14] = [
     CHAT,
     MESSAGES,
     RESPONSES,
@@ -32,7 +32,14 @@ const ROUTES: [&str; 8] = [
     "/v1/images/generations",
     "/v1/audio/speech",
     "/v1/audio/transcriptions",
+    "/v1/completions",
+    "/v1/rerank",
+    "/api/chat",
+    "/api/generate",
+    "/api/embed",
+    GEMINI,
 ];
+const GEMINI: &str = "/v1beta/models/{model}:generateContent";
 
 fn capped(server: &Server, settings: &str) -> Gateway {
     let providers = MODELS.map(|name| {
@@ -75,7 +82,7 @@ fn refusal() -> Reply {
 struct Shape(&'static str, &'static str, &'static str, (usize, usize));
 
 #[rustfmt::skip]
-const SHAPES: [Shape; 8] = [
+const SHAPES: [Shape; 11] = [
     Shape(CHAT, r#""messages":[@]"#, r#"{"role":"user","content":"a"}"#, (3, 1)),
     Shape(CHAT, r#""messages":[{"role":"user","content":"a"}],"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object","x":[@]}}}]"#, r#"{"a":0}"#, (2, 1)),
     Shape(CHAT, r#""messages":[{"role":"user","content":"a"}],"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object","enum":[@]}}}]"#, r#""a""#, (1, 0)),
@@ -84,6 +91,9 @@ const SHAPES: [Shape; 8] = [
     Shape("/v1/messages/count_tokens", r#""messages":[@]"#, r#"{"role":"user","content":"a"}"#, (3, 1)),
     Shape(RESPONSES, r#""input":[@]"#, "{}", (1, 1)),
     Shape(RESPONSES, r#""input":[@]"#, r#"{"role":"user","content":"a"}"#, (3, 1)),
+    Shape("/api/chat", r#""messages":[@]"#, r#"{"role":"tool"}"#, (2, 1)),
+    Shape("/api/embed", r#""input":[@]"#, r#""a""#, (1, 0)),
+    Shape(GEMINI, r#""contents":{"parts":[@]}"#, r#"{"text":"a"}"#, (2, 1)),
 ];
 
 impl Shape {
@@ -106,8 +116,12 @@ fn text_body(path: &str, model: &str, size: usize) -> String {
             "--b\r\ncontent-disposition: form-data; name=\"model\"\r\n\r\n{model}\r\n--b\r\n\
              content-disposition: form-data; name=\"file\"; filename=\"a.wav\"\r\n\r\n@\r\n--b--\r\n"
         ),
-        "/v1/images/generations" => json!({"model": model, "prompt": "@"}).to_string(),
-        RESPONSES | "/v1/embeddings" | "/v1/audio/speech" => {
+        GEMINI => json!({"model": model, "contents": {"parts": {"text": "@"}}}).to_string(),
+        "/v1/rerank" => json!({"model": model, "query": "a", "documents": ["@"]}).to_string(),
+        "/v1/images/generations" | "/v1/completions" | "/api/generate" => {
+            json!({"model": model, "prompt": "@"}).to_string()
+        }
+        RESPONSES | "/v1/embeddings" | "/api/embed" | "/v1/audio/speech" => {
             json!({"model": model, "input": "@"}).to_string()
         }
         _ => {
@@ -121,6 +135,7 @@ fn text_body(path: &str, model: &str, size: usize) -> String {
 fn post(gateway: &Gateway, path: &str, body: &str) -> Response {
     let form =
         body.starts_with("--").then_some(("content-type", "multipart/form-data; boundary=b"));
+    let path = path.replace("{model}", body.split('"').nth(3).unwrap_or_default());
     gateway.send(&format!("POST {path}"), form.as_slice(), body)
 }
 

@@ -58,7 +58,7 @@ def read(seen: Seen, key: str) -> None:
     check_images(seen, 3600, 20 << 20, ("image/png", "image/jpeg", "image/webp", "image/heic"))
     for tool in body.get("tools", []):
         types.Tool.model_validate(tool)
-        for function in tool["functionDeclarations"]:
+        for function in tool.get("functionDeclarations", []):
             need_match(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}", function["name"], "function name")
             need(
                 not re.search(
@@ -67,7 +67,8 @@ def read(seen: Seen, key: str) -> None:
                 "Unknown name",
             )
             seen.tools[function["name"]] = (
-                function.get("parametersJsonSchema") or function["parameters"]
+                types.FunctionDeclaration.model_validate(function).parameters_json_schema
+                or function["parameters"]
             )
     calling = types.ToolConfig.model_validate(body.get("toolConfig", {})).function_calling_config
     if calling and calling.mode:
@@ -125,7 +126,8 @@ def read_parts(seen: Seen, parts: list[Json], earlier: list[Call]) -> list[Block
         blocks.append(Result(call.id, next(iter(response["response"].values()))))
     for part in parts + [part for response in responses for part in response.get("parts", [])]:
         if (signature := part.get("thoughtSignature")) not in (None, UNSIGNED):
-            verify(seen, signature)
+            # protobuf.dev/programming-guides/json: bytes are read in either alphabet.
+            verify(seen, signature.replace("-", "+").replace("_", "/"))
         if function := part.get("functionCall"):
             first = not any(isinstance(block, Call) for block in blocks)
             need(  # ai.google.dev/gemini-api/docs/thought-signatures
@@ -139,7 +141,7 @@ def read_parts(seen: Seen, parts: list[Json], earlier: list[Call]) -> list[Block
             need(part["text"], "text must not be empty")
             blocks.append(Text(part["text"]))
         elif blob := part.get("inlineData"):
-            blocks.append(Media(blob["mimeType"], blob["data"]))
+            blocks.append(Media(blob.get("mimeType") or blob["mime_type"], blob["data"]))
         elif file := part.get("fileData"):
             blocks.append(Media("url", file["fileUri"]))
     return blocks

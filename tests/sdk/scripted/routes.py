@@ -5,13 +5,15 @@ from types import ModuleType
 
 from botocore.exceptions import BotoCoreError
 
-from . import chat, converse, gemini, messages, responses
+from . import chat, completions, converse, embeddings, gemini, messages, responses
 from .rules import Rejected
 from .script import Json, Seen
 
 KEY = "provider-secret-key"
 ROUTES = {
     r"/chat/completions": chat,
+    r"(?<!/chat)/completions": completions,
+    r"/embeddings|:batchEmbedContents": embeddings,
     r"/responses": responses,
     r"/messages(/count_tokens)?|:(streamR|r)awPredict": messages,
     r":((streamG|g)enerateContent|countTokens)": gemini,

@@ -21,7 +21,7 @@ impl ReplyWriter {
 
     fn write_head(&self, message: &mut Object) {
         message.put("id", names::mint("msg_")).put("type", "message").put("role", "assistant");
-        message.put("model", &self.model);
+        message.put("model", &self.model).put("container", ());
     }
 
     fn write_delta(&self, (kind, key): (&str, &'static str), text: &str, out: &mut Vec<u8>) {
@@ -37,6 +37,7 @@ impl Writer for ReplyWriter {
             let mut message = event.object("message");
             self.write_head(&mut message);
             message.raw("content", "[]").put("stop_reason", ()).put("stop_sequence", ());
+            message.put("stop_details", ());
             write_usage(&mut message, usage);
         });
     }
@@ -48,7 +49,7 @@ impl Writer for ReplyWriter {
             _ => ("text_delta", "text"),
         };
         sse::write_named(out, "content_block_start", |event| {
-            write_block(&mut event.put("index", self.index).object("content_block"), &block);
+            write_reply_block(&mut event.put("index", self.index).object("content_block"), &block);
         });
     }
 
@@ -79,10 +80,20 @@ impl Writer for ReplyWriter {
     fn whole(&mut self, reply: &Reply, root: &mut Object) {
         self.write_head(root);
         let mut content = root.array("content");
-        reply.blocks.iter().for_each(|block| write_block(&mut content.object(), block));
+        reply.blocks.iter().for_each(|block| write_reply_block(&mut content.object(), block));
         drop(content);
         write_stop(root, &reply.stop);
         write_usage(root, &reply.usage);
+    }
+}
+
+/// With the members that a reply always has, and that a request leaves out.
+fn write_reply_block(entry: &mut Object, block: &Block) {
+    write_block(entry, block);
+    match block.content {
+        Content::Text(_) => _ = entry.put("citations", ()),
+        Content::ToolCall(_) => _ = entry.object("caller").put("type", "direct"),
+        _ => {}
     }
 }
 
@@ -100,7 +111,7 @@ fn write_stop(message: &mut Object, stop: &StopReason) {
         }
         StopReason::EndTurn | StopReason::Other(_) => ("end_turn", None),
     };
-    message.put("stop_reason", reason).put("stop_sequence", sequence);
+    message.put("stop_reason", reason).put("stop_sequence", sequence).put("stop_details", ());
 }
 
 fn write_usage(message: &mut Object, usage: &Usage) {
@@ -110,7 +121,11 @@ fn write_usage(message: &mut Object, usage: &Usage) {
         .put("cache_creation_input_tokens", usage.cache_write)
         .put("cache_read_input_tokens", usage.cache_read)
         .put("output_tokens", usage.completion_tokens());
-    if usage.reasoning > 0 {
-        counts.object("output_tokens_details").put("thinking_tokens", usage.reasoning);
+    for unknown in ["cache_creation", "inference_geo", "server_tool_use", "service_tier"] {
+        counts.put(unknown, ());
+    }
+    match usage.reasoning {
+        0 => _ = counts.put("output_tokens_details", ()),
+        tokens => _ = counts.object("output_tokens_details").put("thinking_tokens", tokens),
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::chat::{Content, Fault, Media, MediaSource, Shares, StopReason, Usage};
+use crate::chat::{Charges, Content, Fault, Media, MediaSource, Shares, StopReason, Usage};
 use crate::llm::dialect::assembler::Assembler;
 use crate::llm::dialect::reader::Reader;
 use crate::llm::dialect::{error, json};
@@ -28,6 +28,12 @@ struct Chunk {
 struct Candidate {
     content: Option<Parts>,
     finish_reason: Option<String>,
+}
+
+/// What a forwarded reply, or one chunk of it, says of its bill and its end.
+pub struct Peeked {
+    pub usage: Option<Usage>,
+    pub stops: bool,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +117,44 @@ impl From<Counts> for Usage {
             reasoning: counts.thoughts_token_count,
         }
     }
+}
+
+/// Fails on an error.
+pub fn peek(data: &[u8], charges: &mut Charges) -> Result<Peeked, Fault> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Chunk {
+        candidates: Option<Vec<Candidate>>,
+        prompt_feedback: Option<Feedback>,
+        usage_metadata: Option<Counts>,
+        error: Option<IgnoredAny>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Candidate {
+        finish_reason: Option<String>,
+        grounding_metadata: Option<Grounding>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Grounding {
+        web_search_queries: Option<Vec<IgnoredAny>>,
+    }
+    let chunk: Chunk = json::read_reply(data)?;
+    if chunk.error.is_some() {
+        return Err(error::in_band("", data));
+    }
+    let mut stops = chunk.prompt_feedback.is_some_and(|it| it.block_reason.is_some());
+    for Candidate { finish_reason, grounding_metadata } in chunk.candidates.into_iter().flatten() {
+        stops |= finish_reason.is_some_and(|it| !it.is_empty() && !it.ends_with("UNSPECIFIED"));
+        let queries = grounding_metadata.and_then(|it| it.web_search_queries).unwrap_or_default();
+        charges.searches = charges.searches.max(queries.len() as u64);
+    }
+    let usage = chunk.usage_metadata.map(|counts| {
+        charges.shares = counts.shares();
+        counts.into()
+    });
+    Ok(Peeked { usage, stops })
 }
 
 impl Reader for ReplyReader {

@@ -39,6 +39,8 @@ struct Choice {
     index: Option<u64>,
     delta: Option<Delta>,
     message: Option<Delta>,
+    /// In place of those, in a text completion.
+    text: Option<String>,
     finish_reason: Option<String>,
     /// Where Moonshot puts it.
     usage: Option<Counts>,
@@ -72,11 +74,13 @@ impl Reader for ReplyReader {
         let mut good = false;
         let choices = chunk.choices.into_iter().flatten();
         for choice in choices.filter(|choice| choice.index.unwrap_or(0) == 0) {
-            let Choice { delta, message, finish_reason, usage, .. } = choice;
+            let Choice { delta, message, text, finish_reason, usage, .. } = choice;
             good = true;
             self.streams |= delta.is_some();
             if let Some(delta) = if self.streams { delta } else { message } {
                 self.read(delta, reply);
+            } else if let Some(text) = text.filter(|_| !self.streams) {
+                reply.text(text);
             }
             if let Some(counts) = usage {
                 reply.usage(counts.into());

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::TuningSpec;
 use super::details::{Detail, Identity};
 use crate::chat::{
-    Block, CacheMark, Content, Fault, Message, OutputFormat, Reasoning, Request, Role, Sampling,
-    Tool, ToolCall, ToolChoice, ToolResult,
+    Block, CacheMark, Content, Fault, Message, OutputFormat, Reasoning, Request, Role, Tool,
+    ToolCall, ToolChoice, ToolResult,
 };
 use crate::llm::dialect::anthropic::{CacheControl, ThinkingSpec, mark_last};
 use crate::llm::dialect::effort::parse_effort;
@@ -34,15 +35,6 @@ struct Body {
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
     n: Option<u32>,
-    temperature: Option<f64>,
-    top_p: Option<f64>,
-    top_k: Option<i64>,
-    min_p: Option<f64>,
-    frequency_penalty: Option<f64>,
-    presence_penalty: Option<f64>,
-    seed: Option<i64>,
-    #[serde(default)]
-    stop: TextOr<String>,
     response_format: Option<OutputSpec>,
     reasoning_effort: Option<String>,
     /// OpenRouter's spelling.
@@ -176,22 +168,9 @@ pub fn decode_request(raw: &JsonBody) -> Result<Request, Fault> {
         tool_choice: parse_tool_choice(body.tool_choice, &mut tools)?,
         tools,
         parallel_tool_calls: body.parallel_tool_calls,
-        sampling: Sampling {
-            temperature: body.temperature,
-            top_p: body.top_p,
-            top_k: body.top_k.and_then(|k| k.try_into().ok()),
-            min_p: body.min_p,
-            frequency_penalty: body.frequency_penalty,
-            presence_penalty: body.presence_penalty,
-            seed: body.seed,
-        },
-        stop: match body.stop {
-            TextOr::Text(one) => vec![one],
-            TextOr::List(several) => several,
-        },
         reasoning,
         output: body.response_format.map(OutputSpec::decode).transpose()?.unwrap_or_default(),
-        ..Request::default()
+        ..raw.read_members::<TuningSpec>()?.into()
     })
 }
 

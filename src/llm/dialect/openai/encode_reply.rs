@@ -151,6 +151,7 @@ fn write_message(message: &mut Object, blocks: &[Block], model: &str) {
     message
         .put("role", "assistant")
         .put("content", Some(&text).filter(|text| calls.is_empty() || !text.is_empty()))
+        .put("refusal", ())
         .maybe("reasoning_content", Some(&thinking).filter(|thinking| !thinking.is_empty()));
     if blocks.iter().any(needs_detail) {
         let mut details = message.array("reasoning_details");
@@ -188,7 +189,7 @@ pub fn write_call(
     }
 }
 
-fn write_usage(root: &mut Object, usage: &Usage) {
+pub fn write_usage(root: &mut Object, usage: &Usage) {
     let mut counts = root.object("usage");
     counts
         .put("prompt_tokens", usage.prompt_tokens())
@@ -200,7 +201,7 @@ fn write_usage(root: &mut Object, usage: &Usage) {
     counts.object("completion_tokens_details").put("reasoning_tokens", usage.reasoning);
 }
 
-fn finish_reason(stop: &StopReason) -> &'static str {
+pub fn finish_reason(stop: &StopReason) -> &'static str {
     match stop {
         StopReason::ToolCalls => "tool_calls",
         StopReason::MaxTokens | StopReason::ContextWindow => "length",

@@ -7,6 +7,7 @@ mod details;
 mod encode_reply;
 mod encode_request;
 mod think_tags;
+mod tuning;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -14,8 +15,9 @@ use serde_json::Value;
 
 pub use decode_reply::ReplyReader;
 pub use decode_request::{Breakpoint, OutputSpec, decode_request, parse_tool_choice};
-pub use encode_reply::ReplyWriter;
+pub use encode_reply::{ReplyWriter, finish_reason, write_usage};
 pub use encode_request::encode_request;
+pub use tuning::TuningSpec;
 
 use super::json::Object;
 use crate::chat::{Charges, Fault, FaultKind, Microdollars, Usage};

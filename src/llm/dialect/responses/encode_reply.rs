@@ -1,7 +1,7 @@
 //! A neutral reply for a Responses client. Each block is one output item.
 
 use bytes::Bytes;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::mint_item;
 use super::toolset::{Declared, Style, Toolset, unwrap_input};
@@ -11,16 +11,24 @@ use crate::llm::dialect::json::Object;
 use crate::llm::dialect::{JsonBody, openai, sse};
 
 /// Members of the request that a response repeats, with their defaults.
-const ECHOED: [(&str, &str); 9] = [
+const ECHOED: [(&str, &str); 17] = [
+    ("frequency_penalty", "0"),
     ("instructions", "null"),
     ("max_output_tokens", "null"),
+    ("max_tool_calls", "null"),
     ("metadata", "{}"),
     ("parallel_tool_calls", "true"),
+    ("presence_penalty", "0"),
+    ("previous_response_id", "null"),
+    ("prompt_cache_key", "null"),
     ("reasoning", "null"),
-    ("temperature", "null"),
+    ("safety_identifier", "null"),
+    ("temperature", "1"),
+    ("text", r#"{"format":{"type":"text"}}"#),
     ("tool_choice", "\"auto\""),
     ("tools", "[]"),
-    ("top_p", "null"),
+    ("top_p", "1"),
+    ("truncation", "\"disabled\""),
 ];
 
 pub struct ReplyWriter {
@@ -64,9 +72,9 @@ impl ReplyWriter {
         let echo = ECHOED.map(|(key, default)| {
             (
                 key,
-                request
-                    .raw(key)
-                    .map_or(default.into(), |value| one_line(request.bytes().slice_ref(value))),
+                request.raw(key).map_or(default.into(), |value| {
+                    completed(key, request.bytes().slice_ref(value))
+                }),
             )
         });
         let head = Head { echo: echo.into(), ..Head::new(model) };
@@ -248,18 +256,25 @@ impl Head {
     fn write(&self, response: &mut Object, items: &[Item], status: &ResponseStatus) {
         response.put("id", &self.id).put("object", "response").put("created_at", self.created);
         response.put("model", &self.model).put("store", false);
+        response.put("background", false).put("service_tier", "default").put("top_logprobs", 0);
         let mut output = response.array("output");
         items.iter().for_each(|item| item.write(&mut output.object(), true));
         drop(output);
+        let (reason, usage) = match status {
+            ResponseStatus::Stopped(stop, usage) => (incomplete(stop), Some(usage)),
+            _ => (None, None),
+        };
+        response.put("completed_at", (usage.is_some() && reason.is_none()).then(unix_time));
+        response.put("incomplete_details", reason.map(|reason| json!({ "reason": reason })));
+        match usage {
+            Some(usage) => write_usage(&mut response.object("usage"), usage),
+            None => _ = response.put("usage", ()),
+        }
         match status {
-            ResponseStatus::Pending => _ = response.put("status", "in_progress"),
-            ResponseStatus::Stopped(stop, usage) => {
-                let reason = incomplete(stop);
-                response.put("status", if reason.is_some() { "incomplete" } else { "completed" });
-                if let Some(reason) = reason {
-                    response.object("incomplete_details").put("reason", reason);
-                }
-                write_usage(&mut response.put("error", ()).object("usage"), usage);
+            ResponseStatus::Pending => _ = response.put("status", "in_progress").put("error", ()),
+            ResponseStatus::Stopped(..) => {
+                let word = if reason.is_some() { "incomplete" } else { "completed" };
+                response.put("status", word).put("error", ());
             }
             ResponseStatus::Failed(fault) => {
                 // Codex retries every code that it does not know to be final.
@@ -334,6 +349,30 @@ impl Item {
         };
         part.put("text", &self.text);
     }
+}
+
+/// A member of the request as a response repeats it: with all that a request may leave out.
+fn completed(key: &str, json: Bytes) -> Bytes {
+    let defaults = match key {
+        "reasoning" => json!({"effort": null, "summary": null}),
+        "text" => json!({"format": {"type": "text"}}),
+        "tools" => json!({"description": null, "parameters": null, "strict": null}),
+        _ => return one_line(json),
+    };
+    let fill = |item: &mut Value| {
+        let Value::Object(item) = item else { return };
+        for (name, default) in defaults.as_object().into_iter().flatten() {
+            item.entry(name).or_insert_with(|| default.clone());
+        }
+    };
+    let mut value: Value = serde_json::from_slice(&json).unwrap_or_default();
+    match &mut value {
+        Value::Array(tools) => {
+            tools.iter_mut().filter(|it| it["type"] == "function").for_each(fill)
+        }
+        one => fill(one),
+    }
+    value.to_string().into()
 }
 
 /// A line break would end an event's data. In JSON one can only stand between tokens.

@@ -254,14 +254,18 @@ fn a_message_is_the_same_however_its_pieces_are_split_ordered_grouped_or_padded(
             // A client that is sent a translation gets the same, and any client is billed the same.
             let format = FORMATS[seed as usize % 3];
             let (sent, ended, usage) = relay(format, dialect, &pieces);
-            if format.dialect() != dialect {
+            if format.dialect().unwrap() != dialect {
                 assert_eq!(
-                    gist(decode(format.dialect(), &[&sent]).unwrap()),
+                    gist(decode(format.dialect().unwrap(), &[&sent]).unwrap()),
                     expected,
                     "seed {seed}"
                 );
             }
-            assert_eq!((usage, ended || format.dialect() == dialect), (USAGE, true), "seed {seed}");
+            assert_eq!(
+                (usage, ended || format.dialect().unwrap() == dialect),
+                (USAGE, true),
+                "seed {seed}"
+            );
         }
     }
 }

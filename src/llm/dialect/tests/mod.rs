@@ -52,7 +52,8 @@ fn stream_of(dialect: Dialect, reply: &Reply, crlf: bool) -> Vec<u8> {
         Dialect::Converse => return converse_stream(reply),
         Dialect::Gemini => gemini_stream(reply),
         _ => {
-            let format = FORMATS.into_iter().find(|format| format.dialect() == dialect).unwrap();
+            let format =
+                FORMATS.into_iter().find(|format| format.dialect().unwrap() == dialect).unwrap();
             let (mut encoder, mut out) = (inbound(format).encoder("m").unwrap(), Vec::new());
             let opens = reply.blocks.iter().cloned().map(|block| Event::Open { index: 0, block });
             for event in opens.chain([Event::Usage(reply.usage), Event::Stop(reply.stop.clone())]) {
@@ -188,8 +189,8 @@ proptest! {
             for format in FORMATS {
                 let (sent, ended, usage) = relay(format, dialect, &pieces(&bytes, &sizes));
                 prop_assert_eq!((ended, usage), (true, USAGE));
-                prop_assert_eq!(&assemble(decode(format.dialect(), &[&sent]).unwrap()), &reply);
-                prop_assert!(format.dialect() != dialect || (bytes.ends_with(&sent) && bytes.len() - sent.len() < 16));
+                prop_assert_eq!(&assemble(decode(format.dialect().unwrap(), &[&sent]).unwrap()), &reply);
+                prop_assert!(format.dialect().unwrap() != dialect || (bytes.ends_with(&sent) && bytes.len() - sent.len() < 16));
             }
         }
     }
@@ -201,7 +202,7 @@ proptest! {
             let cut = &bytes[..(bytes.len() as f64 * share) as usize];
             for format in FORMATS {
                 let (sent, ended, usage) = relay(format, dialect, &[cut]);
-                let fault = decode(format.dialect(), &[&sent]).unwrap_err();
+                let fault = decode(format.dialect().unwrap(), &[&sent]).unwrap_err();
                 prop_assert!(!ended && usage.input > 0 && fault.message.contains("ended before"));
             }
         }

@@ -125,16 +125,25 @@ impl Engine {
         self,
         name: &str,
         inputs: Vec<String>,
+        truncates: bool,
         hold: Hold,
     ) -> Result<Embeddings, Fault> {
         if !self.model.embeds() || self.model.ranks() {
             return Err(self.unfit(name, "gives no embeddings"));
         }
         let (model, window) = (self.model.clone(), self.model.plan.window as usize);
-        let tokenize = move |input: String| {
+        let tokenize = move |mut input: String| {
+            if truncates {
+                input.truncate(input.floor_char_boundary(window * 16));
+            }
             check_size(&input, window)?;
             match model.tokenize_input(&input) {
                 tokens if tokens.is_empty() => Err(Fault::invalid("an input is empty")),
+                // The last token is kept, since it marks the end.
+                mut tokens if tokens.len() > window && truncates => {
+                    tokens.drain(window.saturating_sub(1)..tokens.len() - 1);
+                    Ok(tokens)
+                }
                 tokens if tokens.len() > window => Err(too_long(tokens.len(), window)),
                 tokens => Ok(tokens),
             }

@@ -26,7 +26,7 @@ pub struct Details {
     pub metadata: Map<String, Value>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     pub chat: bool,
     pub tools: bool,

@@ -22,6 +22,17 @@ pub struct Pulled {
     pub modelfile: Modelfile,
 }
 
+#[cfg(feature = "local")]
+impl Pulled {
+    /// A file that the config names.
+    pub fn at(name: &str, path: PathBuf, projector: Option<PathBuf>) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        let (size, pulled_at) = (file.len(), file.modified().ok()?.try_into().ok()?);
+        let (name, origin, modelfile) = (name.to_owned(), Origin::CrabTalk, Modelfile::default());
+        Some(Self { name, size, path, projector, pulled_at, origin, modelfile })
+    }
+}
+
 /// Whose files they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

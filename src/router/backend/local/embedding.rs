@@ -20,6 +20,8 @@ struct Request<'a> {
     input: &'a RawValue,
     encoding_format: Option<Encoding>,
     dimensions: Option<usize>,
+    /// Ollama's word for cutting a text that is too long.
+    truncate: Option<bool>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -64,11 +66,11 @@ pub async fn embed(
     model: &str,
     body: &[u8],
 ) -> Result<Bytes, Fault> {
-    let Request { input, encoding_format, dimensions } =
+    let Request { input, encoding_format, dimensions, truncate } =
         without_stalling(body.len(), || serde_json::from_slice(body))
             .map_err(|error| Fault::invalid(format!("not an embeddings request: {error}")))?;
     let inputs = without_stalling(body.len(), || texts(input.get()))?;
-    let made = runner.embed(provider, model, inputs).await?;
+    let made = runner.embed(provider, model, inputs, truncate == Some(true)).await?;
     let mut data = Vec::new();
     for (index, mut vector) in made.vectors.into_iter().enumerate() {
         if let Some(dimensions) = dimensions {

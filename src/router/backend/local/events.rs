@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
 use crate::chat::{Event, EventStream, Fault, Reply};
-use crate::llm::dialect::Encoder;
+use crate::llm::dialect::{Encoder, Milestone};
 use crate::router::backend::timing::StreamTiming;
 use crate::router::ledger::Progress;
 use crate::router::output::{Chunk, EventBatch, OutputBody, Piece, Pieces};
@@ -24,7 +24,11 @@ pub fn batches(events: EventStream) -> Pieces<EventBatch> {
 pub async fn whole(mut events: EventStream, mut encoder: Encoder) -> Result<OutputBody, Fault> {
     let mut reply = Reply::default();
     while let Some(event) = events.next().await {
-        reply.push(event?);
+        let event = event?;
+        if matches!(event, Event::Open { .. }) {
+            encoder.mark(Milestone::Output);
+        }
+        reply.push(event);
     }
     let progress = Progress { usage: reply.usage, ..Progress::default() };
     Ok(OutputBody::Whole(encoder.whole(&reply), progress.into()))

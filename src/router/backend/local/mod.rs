@@ -2,6 +2,7 @@
 
 mod embedding;
 pub mod events;
+mod reranking;
 
 use std::time::Duration;
 
@@ -11,18 +12,16 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 
 use super::timing::StreamTiming;
-use super::{Attempt, Backend, decoding, unsupported_route};
-use crate::chat::{EventStream, Fault, Reasoning, Request};
+use super::{Attempt, Backend, Description, decoding, unsupported_route};
+use crate::chat::{EventStream, Fault, LocalOptions, Message, Reasoning, Request};
 use crate::config::Provider;
-use crate::llm::dialect::Inbound;
+use crate::llm::dialect::{Inbound, Milestone};
 use crate::llm::local::Runner;
 use crate::llm::provider::Endpoint;
 use crate::router::client::ClientCall;
 use crate::router::failure::Failure;
 use crate::router::measure;
-use crate::router::output::{
-    EVENT_STREAM, EventBatch, JSON, Output, OutputBody, Pieces, note_adjusted,
-};
+use crate::router::output::{EventBatch, JSON, Output, OutputBody, Pieces, note_adjusted};
 
 pub struct Local {
     provider: Provider,
@@ -34,12 +33,21 @@ impl Local {
         Self { provider, runner }
     }
 
-    /// Waits up to `wait` for the first event, so that an early error can still be a plain one.
-    async fn start(&self, request: Request, wait: Duration) -> Result<EventStream, Fault> {
-        let mut events = self.runner.chat(&self.provider, request).await?;
-        let first = tokio::time::timeout(wait, events.next()).await.unwrap_or_default();
-        Ok(stream::iter(first.transpose()?.map(Ok)).chain(events).boxed())
+    async fn submit(&self, inbound: &Inbound, model: &str) -> Result<EventStream, Failure> {
+        let request = inbound.request().map_err(Failure::unsupported)?;
+        let mut request = Request { model: model.to_owned(), ..request.clone() };
+        if !inbound.is_raw() {
+            return Ok(self.runner.chat(&self.provider, request).await?);
+        }
+        let prompt = std::mem::take(&mut request.messages).iter().map(Message::text).collect();
+        Ok(self.runner.complete(&self.provider, request, prompt, inbound.suffix()?).await?)
     }
+}
+
+/// Waits up to `wait` for the first event, so that an early error can still be a plain one.
+async fn started(mut events: EventStream, wait: Duration) -> Result<EventStream, Fault> {
+    let first = tokio::time::timeout(wait, events.next()).await.unwrap_or_default();
+    Ok(stream::iter(first.transpose()?.map(Ok)).chain(events).boxed())
 }
 
 #[async_trait]
@@ -56,6 +64,27 @@ impl Backend for Local {
         self.runner.context_window(&self.provider, model).await
     }
 
+    async fn describe(&self, model: &str) -> Description {
+        let (runner, provider, name) =
+            (self.runner.clone(), self.provider.clone(), model.to_owned());
+        let read = move || {
+            let pulled = runner.find(&provider, &name)?;
+            pulled.details().ok().map(|details| (pulled, details))
+        };
+        let file = tokio::task::spawn_blocking(read).await.ok().flatten();
+        let details = file.as_ref().map(|(_, details)| details);
+        Description {
+            abilities: details.map(|it| it.abilities).unwrap_or_default(),
+            context_window: details.and_then(|it| it.context_window),
+            file,
+            ..Description::default()
+        }
+    }
+
+    async fn load(&self, model: &str, options: &LocalOptions) -> Result<(), Fault> {
+        self.runner.load(&self.provider, model, options).await
+    }
+
     async fn chat(
         &self,
         attempt: Attempt<'_>,
@@ -64,7 +93,8 @@ impl Backend for Local {
         // Left to itself, Qwen3 reasons for minutes on a CPU, even for an agent without `thinking`.
         let reasoning = request.reasoning.or(Some(Reasoning::Off));
         let request = Request { model: attempt.model.to_owned(), reasoning, ..request.clone() };
-        Ok(events::batches(self.start(request, Duration::MAX).await?))
+        let events = self.runner.chat(&self.provider, request).await?;
+        Ok(events::batches(started(events, Duration::MAX).await?))
     }
 
     async fn client_chat(
@@ -74,19 +104,19 @@ impl Backend for Local {
         inbound: &Inbound,
     ) -> Result<Output, Failure> {
         let _room = decoding::room_to_queue(inbound).await;
-        let request = inbound.request().map_err(Failure::unsupported)?;
-        let request = Request { model: attempt.model.to_owned(), ..request.clone() };
-        let encoder = inbound.encoder(attempt.model).map_err(Failure::unsupported)?;
+        let mut encoder = inbound.encoder(attempt.model).map_err(Failure::unsupported)?;
+        let events = self.submit(inbound, attempt.model).await?;
+        encoder.mark(Milestone::Loaded);
         let mut headers = HeaderMap::new();
         note_adjusted(&mut headers, inbound.dropped_tool().as_slice());
         if !inbound.stream() {
-            let body = events::whole(self.start(request, Duration::MAX).await?, encoder).await?;
+            let body = events::whole(events, encoder).await?;
             return Ok(Output::new(headers, JSON, body));
         }
         let timing = StreamTiming::new(attempt.config, inbound.format(), call.closing);
-        let events = self.start(request, timing.keep_alive).await?;
+        let events = started(events, timing.keep_alive).await?;
         let body = OutputBody::Stream(events::encoded(events, encoder, timing));
-        Ok(Output::new(headers, EVENT_STREAM, body))
+        Ok(Output::new(headers, inbound.format().stream_type(), body))
     }
 
     async fn media(
@@ -96,10 +126,12 @@ impl Backend for Local {
         endpoint: Endpoint,
         body: Bytes,
     ) -> Result<Output, Failure> {
-        if endpoint != Endpoint::Embeddings {
-            return Err(unsupported_route(&self.provider, attempt.model, call));
-        }
-        let reply = embedding::embed(&self.runner, &self.provider, attempt.model, &body).await?;
+        let (Self { runner, provider }, model) = (self, attempt.model);
+        let reply = match endpoint {
+            Endpoint::Embeddings => embedding::embed(runner, provider, model, &body).await?,
+            Endpoint::Rerank => reranking::rerank(runner, provider, model, &body).await?,
+            _ => return Err(unsupported_route(provider, model, call)),
+        };
         let progress = measure::of_reply(endpoint, &reply);
         Ok(Output::new(HeaderMap::new(), JSON, OutputBody::Whole(reply, progress.into())))
     }

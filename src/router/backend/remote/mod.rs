@@ -20,19 +20,20 @@ use self::exchange::{Exchange, ResponseBody, in_band, relayed};
 use self::learned::Learned;
 use self::tuning::Refusal;
 use super::timing::StreamTiming;
-use super::{Attempt, Backend, decoding, unsupported_route};
+use super::{Attempt, Backend, Description, decoding, unsupported_route};
 use crate::catalogue::Catalogue;
-use crate::chat::{FaultKind, Request};
+use crate::chat::{Fault, FaultKind, Request};
 use crate::config::{Provider, ProviderKind};
 use crate::llm::dialect::{
     self, Dialect, Format, ImageFitter, Inbound, Prepared, Target, without_stalling,
 };
+use crate::llm::local::Abilities;
 use crate::llm::provider::{Endpoint, Upstream, ollama_window};
-use crate::router::client::ClientCall;
+use crate::router::client::{ClientCall, Route};
 use crate::router::failure::{Failure, Recovery};
 use crate::router::measure::{self, StreamMeter};
 use crate::router::output::{
-    Chunk, EVENT_STREAM, EventBatch, JSON, Output, OutputBody, Piece, Pieces, note_adjusted,
+    Chunk, EventBatch, JSON, Output, OutputBody, Piece, Pieces, note_adjusted,
 };
 
 /// An estimate serves a client better than a long wait for a count.
@@ -127,6 +128,31 @@ impl Backend for Remote {
         known.into_iter().flatten().min()
     }
 
+    /// A model that the catalogue does not know is taken for what its name suggests.
+    async fn describe(&self, model: &str) -> Description {
+        let known = self.upstream.facts(model).abilities;
+        let rules = self.upstream.target(model, None, false).rules;
+        let (embedding, rerank) = (model.contains("embed"), model.contains("rerank"));
+        let chat = known.chat.unwrap_or(!embedding && !rerank);
+        let abilities = Abilities {
+            chat,
+            tools: chat && known.tools != Some(false),
+            thinking: known.thinking == Some(true),
+            vision: chat && rules.images,
+            embedding: embedding && !chat,
+            rerank: rerank && !chat,
+            infill: false,
+        };
+        let (context_window, max_output) = (rules.context_window, rules.max_output);
+        Description {
+            is_remote: true,
+            abilities,
+            context_window,
+            max_output,
+            ..Description::default()
+        }
+    }
+
     async fn chat(
         &self,
         attempt: Attempt<'_>,
@@ -152,11 +178,21 @@ impl Backend for Remote {
         call: &ClientCall<'_>,
         inbound: &Inbound,
     ) -> Result<Output, Failure> {
+        if inbound.is_raw() && !self.upstream.supports(Endpoint::Completions) {
+            let (name, model) = (&self.provider().name, attempt.model);
+            let message = format!(
+                "`{model}` is served by `{name}`, which takes only chats, not a text to continue"
+            );
+            return Err(Failure::unsupported(Fault::invalid(message)));
+        }
         let ((headers, response), mut relay, adjusted) = loop {
-            let target = self.target(attempt, Some(inbound.format()), inbound.has_tools());
+            let mut target = self.target(attempt, Some(inbound.format()), inbound.has_tools());
+            let mut endpoint = Endpoint::Chat { dialect: target.dialect, stream: inbound.stream() };
+            if inbound.is_raw() {
+                (target.dialect, endpoint) = (Dialect::Chat, Endpoint::Completions);
+            }
             let prepared = decoding::briefly(inbound, || inbound.prepare(&target)).await;
             let Prepared { body, relay, mut adjusted } = prepared.map_err(Failure::unsupported)?;
-            let endpoint = Endpoint::Chat { dialect: target.dialect, stream: inbound.stream() };
             let exchange =
                 self.exchange(attempt, endpoint, relay.forwards().then_some(call.headers));
             match self.send_chat(exchange, body, &mut adjusted).await {
@@ -169,7 +205,11 @@ impl Backend for Remote {
         if inbound.stream() {
             let timing = StreamTiming::new(attempt.config, inbound.format(), call.closing);
             let pieces = relay::start(response, relay, timing).await?;
-            return Ok(Output::new(headers, EVENT_STREAM, OutputBody::Stream(pieces)));
+            return Ok(Output::new(
+                headers,
+                inbound.format().stream_type(),
+                OutputBody::Stream(pieces),
+            ));
         }
         let reply = response.whole().await?;
         let reply = without_stalling(reply.len(), || relay.whole(reply));
@@ -187,7 +227,8 @@ impl Backend for Remote {
         if !self.upstream.supports(endpoint) {
             return Err(unsupported_route(self.provider(), attempt.model, call));
         }
-        let exchange = self.exchange(attempt, endpoint, Some(call.headers));
+        let is_forwarded = !matches!(call.route, Route::Vectors(_));
+        let exchange = self.exchange(attempt, endpoint, is_forwarded.then_some(call.headers));
         let (headers, response) = exchange.send(body).await?;
         let (content_type, body) = match headers.get(CONTENT_TYPE) {
             Some(other) if !other.as_bytes().starts_with(b"application/json") => {

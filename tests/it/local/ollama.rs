@@ -1,0 +1,67 @@
+//! Ollama's program and clients, on real models.
+
+use serde_json::json;
+
+use super::hub::{REPOSITORY, hub, user_of};
+use super::models::{EMBEDDING_LIBRARY, MODEL, gateway, provider};
+use crate::gateway::ollama::{client, javascript, ollama};
+use crate::gateway::server::Gateway;
+use crate::support::{self, assert_contains, wait_until};
+
+#[test]
+fn ollamas_program_runs_lists_and_stops_a_model() {
+    let gateway = gateway("");
+    assert_contains(ollama(&gateway, &["list"]).ok(), MODEL);
+    let shown = ollama(&gateway, &["show", MODEL]).ok();
+    assert!(
+        ["llama", "134.", "8192", "Q8_0", "completion"].iter().all(|it| shown.contains(it)),
+        "{shown}"
+    );
+    let prompt = "Is Paris in France? Answer with one word.";
+    let ran = ollama(&gateway, &["run", "--verbose", "--keepalive", "2h", MODEL, prompt]);
+    assert_contains(&ran.stderr, "prompt eval rate:");
+    assert!(!ran.ok().trim().is_empty());
+
+    let running = ollama(&gateway, &["ps"]).ok();
+    assert!(
+        [MODEL, "100% CPU", "2 hours from now"].iter().all(|it| running.contains(it)),
+        "{running}"
+    );
+    ollama(&gateway, &["stop", MODEL]).ok();
+    wait_until("the model to go", || !ollama(&gateway, &["ps"]).ok().contains(MODEL));
+}
+
+#[test]
+fn the_javascript_client_gets_one_answer_in_each_way() {
+    let seen = javascript(&gateway(""), MODEL);
+    assert_contains(seen["streamed"].as_str().unwrap(), "Paris");
+    assert_eq!([&seen["plain"], &seen["generated"]], [&seen["streamed"]; 2]);
+    assert_eq!([&seen["listed"], &seen["running"]], [&json!([MODEL]); 2]);
+}
+
+#[test]
+fn the_python_client_chats_completes_and_embeds() {
+    let file = EMBEDDING_LIBRARY.join("sentence-transformers+all-minilm-l6-v2/model-Q8_0.gguf");
+    let gateway = gateway(&provider("minilm", file));
+    let python = support::cache().join("venv/bin/python");
+    client(&gateway, python, &["-c", include_str!("ollama_client.py"), MODEL, "minilm"]).ok();
+}
+
+#[test]
+fn ollamas_program_pulls_and_removes_a_model() {
+    let hub = hub(vec![("m.gguf".into(), [b"GGUF".as_slice(), &[7; 4096]].concat())]);
+    let everything = format!("[providers.any]\nbase_url = '{}'\nmodels = ['*']", hub.url());
+    let gateway = Gateway::start_in(user_of(&hub), &everything);
+    let ran = ollama(&gateway, &["pull", &format!("hf.co/{REPOSITORY}")]);
+    assert!(ran.stderr.contains("100%") && ran.stderr.contains("success"), "{ran:?}");
+    assert_contains(ollama(&gateway, &["list"]).ok(), REPOSITORY);
+    assert_contains(
+        ollama(&gateway, &["pull", "hf.co/test/gone"]).failed(),
+        "cannot pull test/gone",
+    );
+
+    assert_contains(ollama(&gateway, &["rm", REPOSITORY]).ok(), "deleted");
+    assert!(!ollama(&gateway, &["list"]).ok().contains(REPOSITORY));
+    let again = gateway.send("DELETE /api/delete", &[], json!({"model": REPOSITORY}).to_string());
+    assert_eq!(again.status, 404);
+}
