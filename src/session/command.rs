@@ -56,7 +56,6 @@ pub struct Parent {
     pub cancel: CancellationToken,
     pub stages: Vec<Arc<dyn Stage>>,
     pub budget: Arc<TurnBudget>,
-    pub span: Option<crate::trace::Parent>,
 }
 
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;

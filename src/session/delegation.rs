@@ -138,11 +138,11 @@ async fn run(
         cancel: context.cancel.clone(),
         stages: context.stages.clone(),
         budget: sessions.budget(context.session).context("cancelled")?,
-        span: trace::Parent::current(),
     };
     let prompt = Prompt {
         origin: Origin::Task,
         env: context.env.clone(),
+        span: trace::Parent::current(),
         plan: context.read_only.is_on().then_some(true),
         ..Prompt::new(context.person.clone())
     };

@@ -113,7 +113,7 @@ impl Runner {
     ) -> Report {
         let (stop, is_delegate) = (setting.stop.clone(), parent.is_some());
         let (log, events) = (setting.log.clone(), setting.events.clone());
-        let span = spans::begin_turn(&setting.place, parent.as_ref().and_then(|it| it.span));
+        let span = spans::begin_turn(&setting.place, open.prompt.span);
         let snapshot = Arc::new(Snapshot::new(&self.home, &open, log, events));
         let stages = match &parent {
             Some(parent) => parent.stages.clone(),

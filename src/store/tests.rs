@@ -14,7 +14,6 @@ use super::*;
 use crate::chat::{Microdollars, Usage};
 
 #[cfg(unix)]
-#[expect(dead_code, reason = "the tests of the built program use the rest")]
 #[path = "../../tests/it/support/postgres.rs"]
 mod postgres_server;
 

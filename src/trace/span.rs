@@ -21,7 +21,7 @@ pub fn is_on() -> bool {
 }
 
 /// A span as its children know it. It prints as a W3C `traceparent`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parent {
     trace: TraceId,
     span: SpanId,

@@ -63,6 +63,9 @@ pub struct Prompt {
     /// The client's environment. It is never stored.
     #[serde(skip)]
     pub env: Option<Env>,
+    /// The span in which it was made, and of which its turn is a child. It is never stored.
+    #[serde(skip)]
+    pub span: Option<crate::trace::Parent>,
     /// What the user wrote, if a skill or an attached file made the message longer.
     #[serde(skip_serializing_if = "is_default")]
     pub typed: Option<String>,
@@ -111,6 +114,7 @@ impl Prompt {
             budget: None,
             key: None,
             env: None,
+            span: None,
             typed: None,
             grants: Vec::new(),
             recalled: Vec::new(),

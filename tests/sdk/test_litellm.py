@@ -11,6 +11,7 @@ from pathlib import Path
 import anthropic
 import openai
 import pytest
+from google import genai
 
 from .scripted import KEY, Providers, as_json
 from .scripted.script import Json
@@ -78,6 +79,10 @@ def test_an_imported_config_serves_the_official_sdks_under_its_key_and_budget(ur
     assert {ask("smart") for _ in range(60)} == {"gpt-4o", "gpt-5-mini"}
     assert providers.last.headers["x-cost-center"] == "search"
     assert ask("gemini/gemini-2.5-flash") == "gemini-2.5-flash"
+    options = {"base_url": url, "client_args": {"trust_env": False}}
+    with genai.Client(vertexai=False, api_key="sk-master", http_options=options) as gemini:
+        for name in ["smart", "gemini/gemini-2.5-flash"]:
+            assert gemini.models.generate_content(model=name, contents="Hello").text == "ok"
     with pytest.raises(openai.AuthenticationError):
         gpt.with_options(api_key="guess").chat.completions.create(model="smart", messages=HELLO)
 

@@ -27,6 +27,8 @@ PROMPT, ANSWER = "a private question", "a private answer"
 ASK = [{"role": "user", "content": PROMPT}]
 CONTENT = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
 CONFIG = """
+listen = "127.0.0.1:0"
+
 [providers.openai]
 base_url = "${URL}/openai/v1"
 api_key = "${KEY}"
@@ -52,6 +54,7 @@ gpt-4o = ["claude-haiku-4-5"]
 name = "app"
 key = "sk-app"
 team = "search"
+models = ["*", "agent/writer"]
 
 [system.crab]
 model = "gpt-4o"
@@ -343,3 +346,14 @@ def test_an_agents_content_is_shown_unless_it_is_local_only(
     shown = [span.attributes for span in collector.named("chat gpt-4o")]
     (last,) = [it for it in shown if "tool_call_response" in it.get("gen_ai.input.messages", "")]
     assert ANSWER in last["gen_ai.output.messages"]
+
+
+def test_an_agent_that_is_called_as_a_model_continues_the_callers_trace(traced, collector):
+    address = traced.home / ".crabtalk/run/gateway.address"
+    with traced.process("daemon", "run"):
+        until(lambda: address.exists() and address.read_text())
+        headers = {"traceparent": f"00-{TRACE}-{CALLER}-01"}
+        with openai.OpenAI(base_url=f"http://{address.read_text()}/v1", api_key="sk-app") as gpt:
+            gpt.chat.completions.create(model="agent/writer", messages=ASK, extra_headers=headers)
+    (turn,) = collector.named("invoke_agent writer")
+    assert (turn.trace, turn.parent) == (TRACE, CALLER)

@@ -1,7 +1,7 @@
 //! `crabtalk ctl providers`.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::entries::{Column, Ctl, body};
 
@@ -56,6 +56,14 @@ pub struct Settings {
     /// What it serves [default: whatever it lists]
     #[arg(long, value_delimiter = ',')]
     models: Option<Vec<String>>,
+    /// Its own name for a model that clients know by another; may be repeated
+    #[arg(long, visible_alias = "upstream-name", value_name = "PUBLIC=THEIRS", value_parser = pair)]
+    #[serde(serialize_with = "table", skip_serializing_if = "Vec::is_empty")]
+    upstream_names: Vec<(String, String)>,
+    /// A header to send with every request; may be repeated
+    #[arg(long, visible_alias = "header", value_name = "NAME=VALUE", value_parser = pair)]
+    #[serde(serialize_with = "table", skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<(String, String)>,
     /// Its share of a model that others serve too
     #[arg(long)]
     weight: Option<u32>,
@@ -86,6 +94,17 @@ pub struct Settings {
     /// For Bedrock
     #[arg(long)]
     session_token: Option<String>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it needs an `=`")?;
+    Ok((name.into(), value.into()))
+}
+
+/// An empty value removes its name.
+fn table<S: Serializer>(pairs: &[(String, String)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer
+        .collect_map(pairs.iter().map(|(name, value)| (name, (!value.is_empty()).then_some(value))))
 }
 
 pub(super) async fn run(ctl: &Ctl, command: Command) -> Result<()> {

@@ -20,6 +20,7 @@ use crate::chat::{EventStream, Fault, FaultKind, Message, Request};
 use crate::event::{Origin, Person, Role, SessionId};
 use crate::people::{self, Claim, KEY_ACCOUNT};
 use crate::router::{AgentCall, Agents};
+use crate::trace;
 use crate::transcript::{Entry, Log, Prompt};
 
 /// It also ends the recursion of an agent whose model leads back to this gateway.
@@ -39,6 +40,7 @@ struct Asker {
     sessions: Arc<Sessions>,
     agent: String,
     person: Person,
+    span: Option<trace::Parent>,
 }
 
 impl AsModel {
@@ -63,7 +65,8 @@ impl Agents for AsModel {
         let noted = runner.people.note(config, claim.id.clone(), claim, None).await;
         noted.map_err(|error| refusal(error.into()))?;
 
-        let asker = Asker { sessions: sessions.clone(), agent, person };
+        let asker =
+            Asker { sessions: sessions.clone(), agent, person, span: trace::Parent::current() };
         if chat::is_chore(&request) {
             return asker.ask_model(request).await;
         }
@@ -150,6 +153,7 @@ impl Asker {
         let name = people::listed(&config, &self.person).map(|(name, _)| name.clone());
         let mut prompt = Prompt { origin: Origin::App, name, ..Prompt::new(self.person.clone()) };
         prompt.key = Some(mark.to_key(prompt.id));
+        prompt.span = self.span;
         let Chat { mut text, media, instructions, .. } = chat;
         if told.map_or(!instructions.is_empty(), |told| told != mark.instructions) {
             prompt.typed = Some(text.clone());

@@ -25,7 +25,7 @@ impl Link {
         crate::http::install_crypto();
         // The URL may hold a password, so it stays out of the error.
         let client = Client::open(url).map_err(|_| {
-            anyhow!("storage.path is not a Redis URL: write it like redis://127.0.0.1:6379")
+            anyhow!("storage.path is not a Redis URL: write it like redis://127.0.0.1:6379, or start it with postgres://")
         })?;
         Ok(Self { client, current: Mutex::default() })
     }

@@ -57,6 +57,14 @@ fn keys_and_providers_are_managed_from_another_machine() {
     ctl("providers update more --weight 5").ok();
     assert_eq!(ctl("providers get more --json").json()["weight"], 5);
     assert_contains(cells(&ctl("providers list").ok(), "more"), "dynamic listed-1,listed-2");
+    ctl("providers update more --upstream-name fast=listed-1 --header X-A=a=1 --header X-B=b").ok();
+    ctl("providers update more --header X-B=").ok();
+    gateway
+        .chat_with(&gateway.create_key(json!({"name": "new"})), ask("fast", "hello"))
+        .expect(200);
+    let sent = provider.requests().pop().unwrap();
+    assert_eq!((sent.header("x-a"), sent.header("x-b")), ("a=1", ""));
+    assert_eq!(sent.json()["model"], "listed-1");
     ctl("providers delete more").ok();
     assert_contains(ctl("providers delete main").failed(), "config file");
     assert_contains(ctl("--token wrong budget").failed(), "missing or wrong");

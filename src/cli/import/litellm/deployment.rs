@@ -191,6 +191,7 @@ fn try_out(name: &str, connection: &Connection) -> Result<Arc<Provider>> {
 fn serves(provider: &Provider, mode: &str) -> bool {
     let endpoint = match mode {
         "embedding" => Endpoint::Embeddings,
+        "rerank" => Endpoint::Rerank,
         "image_generation" => Endpoint::Images,
         "audio_speech" => Endpoint::Speech,
         "audio_transcription" => Endpoint::Transcriptions,
