@@ -1,12 +1,14 @@
 """Chat with the daemon's agent, from a gateway in another process."""
 
+import json
 import re
 import threading
 
 import pytest
 from playwright.sync_api import expect
 from sdk.pictures import picture
-from sdk.scripted.script import Media, Reply, Result, Text, Thinking, Usage
+from sdk.scripted import chat as dialect
+from sdk.scripted.script import Media, Raw, Reply, Result, Text, Thinking, Usage
 
 from .steps import MARKUP, button, calls, press, region, say, says, submit, visit
 
@@ -47,6 +49,50 @@ def test_a_reply_shows_as_markdown_with_its_cost_and_can_neither_run_nor_fetch(p
     expect(log.locator("img, script, b")).to_have_count(0)
     page.reload()
     expect(log).to_contain_text("$0.1200")
+
+
+def test_a_reply_shows_as_it_streams_and_a_flood_of_emphasis_marks_stays_text(page, model, chat):
+    shown, flood = threading.Event(), "_a*" * 20_000
+
+    def pieces():
+        reply = Reply([Text("The **first** part.\n\n"), Text(f"{flood} **last**")])
+        for index, piece in enumerate(dialect.stream(model.turns[0], reply)):
+            assert index < 3 or shown.wait(60)
+            yield piece
+
+    model.replies.append(lambda: Raw(pieces()))
+    log = chat()
+    say(page, "Begin")
+    expect(log.locator("strong")).to_have_text("first")
+    expect(button(page, "Stop")).to_be_visible()
+    shown.set()
+    expect(log).to_contain_text("_a* **last**")
+
+
+def test_a_conversation_that_0_1_0_stored_opens_and_goes_on(page, user, model, chat):
+    function = {"name": "bash", "arguments": '{"command": "df"}'}
+    lines = [
+        {"version": 1, "id": 7, "agent": "crab", "created_by": "ada", "title": "Disk Space"}
+        | {"created_at": "2026-01-05T09:00:00Z", "uptime_secs": 0},
+        {"role": "user", "content": "Is the disk full?"},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "c", "type": "function", "function": function}],
+        },
+        {"role": "tool", "content": "40%", "tool_call_id": "c"},
+        {"role": "assistant", "content": "No."},
+    ]
+    (user.home / "sessions").mkdir()
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    (user.home / "sessions/crab_ada_1_disk-space.jsonl").write_text(text)
+    model.replies.append(says("Still not."))
+    log = chat()
+    page.get_by_role("link", name="Disk Space").click()
+    expect(log).to_have_text("Is the disk full?✓bashdfNo.")
+    say(page, "And now?")
+    expect(log).to_contain_text("Still not.")
+    page.reload()
+    expect(log).to_contain_text("Is the disk full?✓bashdfNo.And now?Still not.")
 
 
 def test_a_running_turn_is_rejoined_steered_and_stopped(page, user, model, chat):

@@ -1,5 +1,6 @@
 """Providers, and their models' weights, pins and prices."""
 
+import re
 import tomllib
 
 from playwright.sync_api import expect
@@ -251,6 +252,40 @@ def test_a_model_without_a_price_says_so_and_is_found_among_300_to_get_one(page,
     expect(region(page, "All models")).to_contain_text("$100.00 / $0.50")
     page.get_by_label("Find a model").fill("model-17 ")
     expect(region(page, "All models").locator("tbody tr")).to_have_count(11)
+
+
+def test_a_model_that_a_pattern_serves_can_be_given_a_price(page, user, remote):
+    page.goto(user.dash(providers(remote, "one", models=["acme-*"])))
+    assert user.chat("acme-7") == 200
+    region(page, "Requests").get_by_role("link", name="No price").click()
+    press(page, "Set a price for acme-7")
+    fill(page, prompt="100", completion="0")
+    submit(page)
+    assert user.chat("acme-7") == 200
+    visit(page, "Overview")
+    expect(region(page, "Requests")).to_contain_text("$0.1200")
+
+
+def test_a_gateway_with_a_file_of_its_own_gets_dynamic_providers(page, user, remote):
+    file, text = user.project / "team.toml", 'admin_token = "shared"\n' + providers(remote, "fixed")
+    file.write_text(text)
+    gateway = user.spawn("serve", "--config", file, "--bind", "127.0.0.1:0")
+    user.url = "http://" + re.search(r"listening on (\S+)", gateway.stdout.readline())[1]
+    page.goto(f"{user.url}/dash#providers")
+    page.get_by_label("Admin token").fill("shared")
+    press(page, "Sign in")
+    expect(region(page, "All providers")).to_contain_text("Set in the config file")
+    press(page, "Add provider")
+    fill(page, name="added", base_url=f"{remote.url}/old/v1?sig=hidden", models="n")
+    submit(page)
+    press(page, "Edit added")
+    fill(page, base_url=f"{remote.url}/new/v1?sig=****", models="n, o")
+    submit(page)
+    assert user.chat("o") == 200
+    assert remote.paths == ["/new/v1/chat/completions?sig=hidden"]
+    press(page, "Remove added")
+    submit(page, "Remove")
+    assert (user.chat("o"), file.read_text()) == (404, text)
 
 
 def test_reload_reaches_a_gateway_that_is_not_the_daemons(page, user, remote):

@@ -1,7 +1,7 @@
 // Keys and teams, above the budgets of both and of agents.
 
 import { call, get, path } from "../api.js";
-import { dollars, some, whole } from "../format.js";
+import { dollars, plural, some } from "../format.js";
 import { useData } from "../ui/data.js";
 import { confirm } from "../ui/form.js";
 import { Card, Page, Table, badge, button, code, matches, muted, note, notice, rowButton, search, strong } from "../ui/parts.js";
@@ -44,8 +44,8 @@ function cards(data, filter, setFilter) {
 
 function limits({ rate_limit: rate, budget }, none) {
   const parts = [
-    rate?.rpm != null && `${whole(rate.rpm)} requests/min`,
-    rate?.tpm != null && `${whole(rate.tpm)} tokens/min`,
+    rate?.rpm != null && `${plural(rate.rpm, "request")}/min`,
+    rate?.tpm != null && `${plural(rate.tpm, "token")}/min`,
     budget !== null && `${dollars(budget)} budget`,
   ];
   return parts.filter(Boolean).join(" · ") || muted(none);

@@ -13,8 +13,9 @@ import { html, useState } from "../ui/view.js";
 export const Memories = ownerPage("Memories", ({ subject }) => {
   const [typed, setTyped] = useState("");
   const query = useSettled(typed.trim());
+  // Each load indexes the files afresh, so it is not repeated.
   const load = async () => ({ of: subject, ...(await get(path`/dash/api/memories?of=${subject}&q=${query}`)) });
-  const { data, error } = useData(load, [subject, query], 10_000);
+  const { data, error } = useData(load, [subject, query], 0);
   const { data: known } = useData(() => get("/dash/api/people"), [], 0);
 
   const others = known ? [...known.people.filter(({ owner }) => !owner).map(({ name }) => name), ...known.groups] : [];

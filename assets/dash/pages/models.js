@@ -5,7 +5,7 @@ import { percent, plural, rate, some, sum } from "../format.js";
 import { useData } from "../ui/data.js";
 import { Dialog, field, open } from "../ui/form.js";
 import { toast } from "../ui/frame.js";
-import { Card, Page, Table, badge, code, matches, muted, note, notice, rowButton, search, strong } from "../ui/parts.js";
+import { Card, Page, Table, badge, button, code, matches, muted, note, notice, rowButton, search, strong } from "../ui/parts.js";
 import { html, useState } from "../ui/view.js";
 
 export const mayEdit = (routing, settings) => settings.source === "dynamic" || routing.editable;
@@ -44,7 +44,10 @@ export function Models({ subject }) {
   const [filter, setFilter] = useState(subject);
   const words = ({ name, providers, pin }) => [name, pin && "pinned", ...providers.map((it) => [it.name, it.price ? "" : "no price"])];
   const models = routing?.models.filter((model) => matches(filter, ...words(model)));
-  const whenEmpty = filter ? "No model matches." : html`None yet. <a href="#providers">Add a provider</a>, or <a href="#local">pull a local model</a>.`;
+  // A model that a pattern serves is in no list.
+  const mayPrice = routing?.editable && /^\S+$/.test(filter) && routing.providers.some(({ settings }) => settings.models.join().includes("*"));
+  const priceIt = mayPrice && button(`Set a price for ${filter}`, () => setPrice({ name: filter, providers: [] }));
+  const whenEmpty = filter ? ["No listed model matches. ", priceIt] : html`None yet. <a href="#providers">Add a provider</a>, or <a href="#local">pull a local model</a>.`;
   return html`
     <${Page} title="Models" error=${error}>
       ${routing && html`

@@ -29,8 +29,7 @@ export const People = ownerPage("People", () => {
     <${Page} title="People" error=${error}>
       ${known && html`
         <${Card} title="Everyone" actions=${note(["Names, linked accounts and budgets are set under ", code("[people]"), "."])}>
-          <${Table} columns=${columns(budgets)} rows=${known.people} id=${(it) => `${it.listed} ${it.name}`}
-            whenEmpty="Only you so far. Whoever writes to the agent in a chat app appears here." />
+          <${Table} columns=${columns(budgets)} rows=${known.people} id=${(it) => `${it.listed} ${it.name}`} />
         <//>
         ${known.groups.length > 0 && html`<${Card} title="Groups"><${Table} columns=${GROUP} rows=${known.groups} id=${(name) => name} /><//>`}`}
     <//>`;

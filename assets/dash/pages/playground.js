@@ -17,6 +17,7 @@ function bodyOf(model, { system, prompt, temperature, max_tokens }) {
 export function Playground({ subject }) {
   const { data: routing, error } = useData(() => get("/dash/api/routing"), [], 0);
   const [run, setRun] = useState(null);
+  const [ended, setEnded] = useState([]);
   const [language, setLanguage] = useState("curl");
   function onSubmit(event) {
     event.preventDefault();
@@ -37,14 +38,15 @@ export function Playground({ subject }) {
           ${field("Prompt", "prompt", { rows: 4, required: true })}
           ${field("System prompt", "system", { width: "third", placeholder: "None" })}
           ${field("Temperature", "temperature", { type: "number", min: 0, max: 2, step: "any", width: "third", placeholder: "Default" })}
-          ${field("Most tokens", "max_tokens", { type: "number", min: 1, width: "third", placeholder: "Default" })}
+          ${field("Max tokens", "max_tokens", { type: "number", min: 1, width: "third", placeholder: "Default" })}
           <div class="bar">
             <small>These are real calls, counted under dashboard:playground.</small>
-            ${run && button("Stop", () => run.stop.abort())}<button class="primary">Run</button>
+            ${run?.bodies.some((body) => !ended.includes(body)) && button("Stop", () => run.stop.abort())}<button class="primary">Run</button>
           </div>
         </form>`}
       ${run && html`
-        <div class="pair">${run.bodies.map((body, at) => html`<${Answer} key="${run.at} ${at}" body=${body} signal=${run.stop.signal} />`)}</div>
+        <div class="pair">${run.bodies.map((body, at) => html`<${Answer} key="${run.at} ${at}" body=${body} signal=${run.stop.signal}
+          onEnd=${() => setEnded((bodies) => [body, bodies[0]])} />`)}</div>
         <${Card} title="As code" actions=${choice("Language", language, [["curl"], ["Python"]], setLanguage)}>
           <div class="pair padded">${run.bodies.map((body) => codeBlock((language === "curl" ? curl : python)(body, routing.requires_keys), language))}</div>
         <//>`}
@@ -71,11 +73,11 @@ async function ask(body, signal, update) {
   update({ ended: true, request: id && (await get(path`/dash/api/requests/${id}`).catch(() => null)) });
 }
 
-function Answer({ body, signal }) {
+function Answer({ body, signal, onEnd }) {
   const [{ text, thought, error, ended, stopped, request }, setState] = useState({});
   useEffect(() => {
     const left = new AbortController();
-    ask(body, AbortSignal.any([signal, left.signal]), (news) => setState((old) => ({ ...old, ...news })));
+    ask(body, AbortSignal.any([signal, left.signal]), (news) => setState((old) => ({ ...old, ...news }))).then(() => left.signal.aborted || onEnd());
     return () => left.abort();
   }, []);
   const state = stopped ? badge("Stopped") : !ended && badge("Working", "good");
@@ -108,7 +110,7 @@ const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
 function curl(body, needsKey) {
   const key = needsKey && '-H "Authorization: Bearer $CRABTALK_API_KEY"';
-  const parts = [`curl ${location.origin}/v1/chat/completions`, key, "-H 'Content-Type: application/json'", `-d ${shellWord(JSON.stringify(body))}`];
+  const parts = [`curl ${location.origin}/v1/chat/completions`, key, "-H 'Content-Type: application/json'", `-d ${shellWord(JSON.stringify(body, null, 2))}`];
   return parts.filter(Boolean).join(" \\\n  ");
 }
 

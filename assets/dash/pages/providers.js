@@ -35,7 +35,7 @@ function remove({ name }) {
 function status({ disabled, cooling_ms, health }) {
   const error = note(health.last_error && prose(`${moment(health.last_error_at)}: ${health.last_error}`));
   if (disabled) return badge("Disabled");
-  if (health.failing) return [badge("Failing", "bad"), error, note(cooling_ms && `Tried last for ${duration(cooling_ms)} more`)];
+  if (health.failing) return [badge("Failing", "bad"), error, note(cooling_ms && `Cooling down for ${duration(cooling_ms)}`)];
   if (cooling_ms) return [badge("Cooling down", "warn"), error];
   return health.successes ? badge("Healthy", "good") : badge("Not used yet");
 }

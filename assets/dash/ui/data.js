@@ -37,7 +37,10 @@ export function useData(load, inputs = [], every = INTERVAL) {
   return state;
 }
 
-/** Follows a stream of events, and opens it again whenever it breaks. `connect` makes a reader for each connection. */
+/**
+ * Follows a stream of events, if there is a `url`, and opens it again whenever it breaks. `connect`
+ * makes a reader for each connection.
+ */
 export function useStream(url, connect, inputs = []) {
   const [state, setState] = useState({ live: false });
   useEffect(() => {
@@ -61,10 +64,20 @@ export function useStream(url, connect, inputs = []) {
         await pause(1000);
       }
     }
-    follow(visit);
+    if (url) follow(visit);
     return () => visit.abort();
   }, [url, ...inputs]);
   return state;
+}
+
+export function useIsInView() {
+  const [isInView, setIsInView] = useState(!document.hidden);
+  useEffect(() => {
+    const update = () => setIsInView(!document.hidden);
+    document.addEventListener("visibilitychange", update);
+    return () => document.removeEventListener("visibilitychange", update);
+  }, []);
+  return isInView;
 }
 
 /** `value`, once it has stopped changing. */

@@ -7,7 +7,17 @@ import { html, useMemo } from "./view.js";
 
 /** Beyond this, parsing at every streamed piece would stall the page. */
 const LONGEST = 100_000;
+/** Pairing the marks of emphasis in one paragraph takes quadratic time. */
+const MOST_MARKS = 400;
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', "#39": "'", apos: "'", nbsp: "\u00a0" };
+
+class BoundedLexer extends Lexer {
+  inlineTokens(text, tokens = []) {
+    if (text.split(/[*_~]+/).length <= MOST_MARKS) return super.inlineTokens(text, tokens);
+    tokens.push({ type: "text", raw: text });
+    return tokens;
+  }
+}
 
 const unescaped = (text) => text.replace(/&(amp|lt|gt|quot|#39|apos|nbsp);/g, (_, name) => ENTITIES[name]);
 
@@ -15,7 +25,7 @@ export const Markdown = ({ text }) => useMemo(() => html`<div class="markdown">$
 
 function parsed(text) {
   try {
-    if (text.length <= LONGEST) return all(Lexer.lex(text, { gfm: true, breaks: true }));
+    if (text.length <= LONGEST) return all(new BoundedLexer({ gfm: true, breaks: true }).lex(text));
   } catch {
     // Nested too deeply for the parser.
   }

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 from . import converse
 from .routes import KEY, dialect_for, refusal
@@ -80,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {**answer.headers, "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)
         self.end_headers()
-        for piece in [*answer.pieces, b""]:
+        for piece in chain(answer.pieces, [b""]):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
     def handle(self) -> None:
