@@ -9,9 +9,10 @@ PROGRAMS='crabtalk crabtalk-telegram crabtalk-discord crabtalk-slack crabtalk-we
 
 usage() {
     cat <<'END'
-Usage: install.sh [--prefix DIR] [--uninstall | --build-tools]
+Usage: install.sh [--prefix DIR] [--gpu KIND] [--uninstall | --build-tools]
 
   --prefix DIR    Install into DIR/bin [default: ~/.local]
+  --gpu KIND      cuda, vulkan or none [default: the best that this machine can use]
   --uninstall     Remove the programs; ~/.crabtalk stays
   --build-tools   Only make sure that this machine can build CrabTalk
 
@@ -43,6 +44,22 @@ find_platform() {
             default_prefix=$(cygpath -u "$LOCALAPPDATA")/crabtalk
             ;;
         *) fail "there is no CrabTalk for $(uname -s)" ;;
+    esac
+}
+
+# The kinds of GPU build that would run here, the best first. A Mac's one build has Metal.
+find_gpus() {
+    case $target in *-linux-*) ;; *) return ;; esac
+    if has nvidia-smi && nvidia-smi -L >/dev/null 2>&1; then echo cuda; fi
+    # AMD and NVIDIA. What Intel builds into a processor is often slower than the processor.
+    if grep -qsE '0x1002|0x10de' /sys/class/drm/renderD*/device/vendor &&
+        PATH=$PATH:/sbin ldconfig -p 2>/dev/null | grep -q libvulkan.so.1; then echo vulkan; fi
+}
+
+can_build_for() {
+    case $1 in
+        cuda) has nvcc || { echo "A cuda build needs nvcc, from NVIDIA's CUDA toolkit." >&2 && false; } ;;
+        vulkan) has glslc || { echo "A vulkan build needs glslc and the headers, from the Vulkan SDK." >&2 && false; } ;;
     esac
 }
 
@@ -87,10 +104,17 @@ ensure_build_tools() {
 
 build() {
     ensure_build_tools
-    echo 'Building CrabTalk; the first time takes about 20 minutes on two cores.'
+    for gpu in $gpus ''; do
+        if [ -n "$gpu" ] && can_build_for "$gpu"; then break; fi
+    done
+    [ "$gpu" = "${chosen#none}" ] || [ -z "$chosen" ] || fail "install that, or pass --gpu none"
+    echo "Building CrabTalk${gpu:+ for $gpu}; the first time takes over 20 minutes on two cores."
+    # Compiling for seven generations of cards takes hours.
+    [ "$gpu" != cuda ] || export CMAKE_CUDA_ARCHITECTURES="${CMAKE_CUDA_ARCHITECTURES:-native}"
     static='-C target-feature=+crt-static'
-    case $target in
-        *-darwin) static='' ;;
+    case $target$gpu in
+        # A static program cannot load a driver.
+        *-darwin | *cuda | *vulkan) static='' ;;
         # getrandom looks its function up with dlsym, which fails in a static program; it would then need /dev.
         *-linux-*) static="$static --cfg getrandom_backend=\"linux_getrandom\"" ;;
     esac
@@ -98,7 +122,7 @@ build() {
     # With this variable set, llama.cpp silently leaves out its AVX2 code.
     unset SOURCE_DATE_EPOCH
     RUSTFLAGS="$static${RUSTFLAGS:+ $RUSTFLAGS}" cargo build --locked --release --target "$target" \
-        --manifest-path "$checkout/Cargo.toml" --target-dir "$built"
+        --features "$gpu" --manifest-path "$checkout/Cargo.toml" --target-dir "$built"
     for program in $PROGRAMS; do cp "$built/$target/release/$program$suffix" "$staging/"; done
 }
 
@@ -109,21 +133,30 @@ fetch() {
         wget -q --tries=3 -O "$staging/$1" "$url/$1"
     else
         fail 'downloading needs curl or wget'
-    fi || fail "the download of $url/$1 failed; nothing was changed"
+    fi
+}
+
+unpack() {
+    echo "Downloading $url/$1"
+    { fetch "$1.sha256" && fetch "$1"; } || fail "the download of $url/$1 failed; nothing was changed"
+    if has sha256sum; then found=$(sha256sum <"$staging/$1"); else found=$(shasum -a 256 <"$staging/$1"); fi
+    wanted=$(cat "$staging/$1.sha256")
+    [ "${found%% *}" = "${wanted%% *}" ] || fail "$1 does not match its checksum; nothing was changed"
+    tar -xzf "$staging/$1" -C "$staging"
 }
 
 download() {
     url=${CRABTALK_RELEASE_URL:-$DEFAULT_RELEASE_URL}
     url=${url%/}
     [ -n "$url" ] || fail 'this is no checkout: set CRABTALK_RELEASE_URL to where a release is published'
-    archive=crabtalk-$target.tar.gz
-    echo "Downloading $url/$archive"
-    fetch "$archive.sha256"
-    fetch "$archive"
-    if has sha256sum; then found=$(sha256sum <"$staging/$archive"); else found=$(shasum -a 256 <"$staging/$archive"); fi
-    wanted=$(cat "$staging/$archive.sha256")
-    [ "${found%% *}" = "${wanted%% *}" ] || fail "$archive does not match its checksum; nothing was changed"
-    tar -xzf "$staging/$archive" -C "$staging"
+    for gpu in $gpus; do
+        archive=crabtalk-$target-$gpu.tar.gz
+        [ -n "$chosen" ] || fetch "$archive.sha256" 2>/dev/null || continue
+        unpack "$archive"
+        if [ -n "$chosen" ] || "$staging/crabtalk$suffix" --version >/dev/null 2>&1; then return; fi
+        echo "The $gpu build does not run here."
+    done
+    unpack "crabtalk-$target.tar.gz"
 }
 
 # The staging folder lies inside the destination, so each program is replaced by one rename.
@@ -153,11 +186,13 @@ uninstall() {
 
 main() {
     find_platform
-    prefix=$default_prefix action=install
+    prefix=$default_prefix action=install chosen=''
     while [ $# -gt 0 ]; do
         case $1 in
             --prefix) [ $# -gt 1 ] || fail '--prefix needs a folder'; prefix=$2; shift ;;
             --prefix=*) prefix=${1#*=} ;;
+            --gpu) [ $# -gt 1 ] || fail '--gpu needs cuda, vulkan or none'; chosen=$2; shift ;;
+            --gpu=*) chosen=${1#*=} ;;
             --uninstall) action=uninstall ;;
             --build-tools) ensure_build_tools; return ;;
             -h | --help) usage; return ;;
@@ -165,6 +200,11 @@ main() {
         esac
         shift
     done
+    case $chosen in
+        '') gpus=$(find_gpus) ;;
+        cuda | vulkan | none) gpus=${chosen#none} ;;
+        *) fail '--gpu needs cuda, vulkan or none' ;;
+    esac
     case $prefix in /*) bin=${prefix%/}/bin ;; *) bin=$PWD/${prefix%/}/bin ;; esac
     if [ $action = uninstall ]; then uninstall; return; fi
 

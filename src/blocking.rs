@@ -9,3 +9,12 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
         Err(Err(_)) => std::future::pending().await,
     }
 }
+
+/// Runs `work` at once, while another thread takes over this one's other tasks. That spares a turn the
+/// two wake-ups that each `run` costs, but nothing else in the caller's task goes on meanwhile.
+pub fn here<T>(work: impl FnOnce() -> T) -> T {
+    match tokio::runtime::Handle::current().runtime_flavor() {
+        tokio::runtime::RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}

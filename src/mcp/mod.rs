@@ -89,8 +89,7 @@ impl Mcp {
 
     /// Picks up the services that have written or removed a `run/<name>.port` since the last look.
     pub async fn discover(&self) {
-        let home = self.home.clone();
-        let services = spawn_blocking(move || spec::services(&home)).await.unwrap_or_default();
+        let services = crate::blocking::here(|| spec::services(&self.home));
         let mut registry = self.registry.lock();
         if registry.services != services {
             registry.services = services;

@@ -11,7 +11,6 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
 
 use super::Entry;
 use super::entry::fold;
@@ -21,6 +20,8 @@ use crate::search::{DocumentId, Index, Scale, Weights};
 
 /// Fewer files than this are not worth a thread.
 const MIN_FILES_PER_THREAD: usize = 256;
+/// Each takes about 2 KB at most.
+const MAX_QUOTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct SharedCatalog {
@@ -35,6 +36,10 @@ pub struct Catalog {
     /// Files that are symbolic links. The watch does not see their targets change.
     links: HashSet<Arc<Path>>,
     unreadable: BTreeMap<Arc<Path>, String>,
+    /// The folders that were not there at the last look.
+    missing: HashSet<PathBuf>,
+    /// Every turn shows all that its conversation has recalled. Kept until any entry changes.
+    quotes: HashMap<String, String>,
     pub index: Index<Arc<Path>>,
     pub vectors: Vectors,
 }
@@ -56,24 +61,25 @@ impl SharedCatalog {
             files: HashMap::new(),
             links: HashSet::new(),
             unreadable: BTreeMap::new(),
+            missing: HashSet::new(),
+            quotes: HashMap::new(),
             index: Index::default(),
             vectors: Vectors::new(store),
         };
         Self { catalog: Arc::new(Mutex::new(catalog)), embedding: Arc::default() }
     }
 
-    /// Runs `work` on a blocking thread, once the index is up to date.
+    /// Runs `work`, which may use the disk, once the index is up to date.
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Catalog) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        // Turns queue here, not each on a thread of its own. The guard ends on the blocking thread.
-        let mut catalog = self.catalog.clone().lock_owned().await;
-        spawn_blocking(move || {
+        // Turns queue here, not each on a thread of its own.
+        let mut catalog = self.catalog.lock().await;
+        crate::blocking::here(|| {
             catalog.catch_up()?;
             work(&mut catalog)
         })
-        .await?
     }
 }
 
@@ -86,7 +92,11 @@ impl Catalog {
             let (folder, watch) = &self.folders[at];
             match watch.as_ref().and_then(|watch| watch.drain(folder)) {
                 Some(names) => changed.extend(names.into_iter().map(|it| folder.join(it).into())),
+                None if self.missing.contains(folder) && !folder.exists() => {}
                 None => {
+                    self.missing.remove(folder);
+                    self.missing
+                        .extend((folder.try_exists().ok() == Some(false)).then(|| folder.clone()));
                     // Watching starts first, so that no change falls between the scan and the watch.
                     let watch = Watch::start(folder);
                     let scanned = self.rescan(folder).map(|files| changed.extend(files));
@@ -108,7 +118,7 @@ impl Catalog {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => bail!("cannot read {}: {error}", folder.display()),
         }
-        // A missing folder is scanned at each use, and bytes compare much faster than paths.
+        // Bytes compare much faster than paths.
         let prefix = folder.as_os_str().as_encoded_bytes();
         let known = self.files.keys().chain(self.unreadable.keys());
         files.extend(
@@ -123,6 +133,9 @@ impl Catalog {
 
     /// Indexes `files` as they are now, which may be gone.
     fn load(&mut self, files: Vec<Arc<Path>>) {
+        if !files.is_empty() {
+            self.quotes.clear();
+        }
         let scanned = read_all(&files);
         for (file, ScannedFile { is_link, content }) in files.into_iter().zip(scanned) {
             if let Some(old) = self.files.remove(&file) {
@@ -150,6 +163,21 @@ impl Catalog {
     /// `None` for any file that is not one of its entries.
     pub fn read(&self, file: &Path) -> Option<Entry> {
         Entry::read(self.files.get_key_value(file)?.0).ok()
+    }
+
+    /// What `quote` makes of `reference`, or made of it before.
+    pub fn quoted(
+        &mut self,
+        reference: &str,
+        quote: impl FnOnce(&Self) -> Option<String>,
+    ) -> Option<String> {
+        if !self.quotes.contains_key(reference) {
+            if self.quotes.len() == MAX_QUOTES {
+                self.quotes.clear();
+            }
+            self.quotes.insert(reference.to_owned(), quote(self)?);
+        }
+        self.quotes.get(reference).cloned()
     }
 
     pub fn problems(&self) -> Vec<String> {

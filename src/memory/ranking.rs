@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::Entry;
 use super::catalog::Catalog;
 use super::meaning::Meaning;
 
@@ -31,18 +30,18 @@ impl Bar {
     }
 }
 
-/// The best first.
-pub fn rank(
-    catalog: &Catalog,
+/// At least the `limit` best files, the best first.
+pub fn rank<'c>(
+    catalog: &'c Catalog,
     query: &str,
     meaning: Option<&Meaning>,
     bar: Bar,
     limit: usize,
-) -> Vec<Entry> {
+) -> Vec<&'c Path> {
     let mut by_words = catalog.index.matches(query, FILLER, limit.max(SHORTLIST));
     by_words.retain(|found| bar == Bar::Asked || !found.is_weak);
     let Some(meaning) = meaning else {
-        return by_words.iter().filter_map(|found| catalog.read(found.value)).take(limit).collect();
+        return by_words.iter().map(|found| &**found.value).collect();
     };
     let closeness = |digest| catalog.vectors.get(digest).map(|pieces| meaning.closeness(pieces));
     let near = catalog.files.iter().filter_map(|(file, it)| Some((&**file, closeness(it.digest)?)));
@@ -59,7 +58,7 @@ pub fn rank(
     }
     let mut ranked = Vec::from_iter(scores);
     ranked.sort_unstable_by(best_first);
-    ranked.into_iter().filter_map(|(file, _)| catalog.read(file)).take(limit).collect()
+    ranked.into_iter().map(|(file, _)| file).collect()
 }
 
 fn best_first(a: &(&Path, f32), b: &(&Path, f32)) -> Ordering {

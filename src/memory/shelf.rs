@@ -93,13 +93,11 @@ impl Shelf {
 
     /// The text of `MEMORY.md`. A local-only agent reads the usual one until it has written its own.
     pub async fn overview(&self) -> String {
-        let (folders, seen) = (self.folders.own.clone(), self.seen.clone());
-        blocking::run(move || {
-            let mut texts = folders.iter().map(|folder| overview::read(folder));
-            let own = seen.lock().insert(texts.next().unwrap_or_default()).clone();
+        blocking::here(|| {
+            let mut texts = self.folders.own.iter().map(|folder| overview::read(folder));
+            let own = self.seen.lock().insert(texts.next().unwrap_or_default()).clone();
             std::iter::once(own).chain(texts).find(|text| !text.is_empty()).unwrap_or_default()
         })
-        .await
     }
 
     /// As [`Shelf::overview`], where the model is not shown it.
@@ -118,7 +116,7 @@ impl Shelf {
 
     /// The entries that match best, best first.
     pub async fn recall(&self, query: &str, limit: usize) -> Result<Vec<Entry>> {
-        self.rank(query, Bar::Asked, limit).await
+        self.rank(query, Bar::Asked, limit, Catalog::read).await
     }
 
     /// References to the entries that bear on `message`. A failure costs the turn only its memories.
@@ -126,14 +124,15 @@ impl Shelf {
         if limit == 0 {
             return Vec::new();
         }
-        let recalled = self.rank(message, Bar::Unasked, limit).await;
-        let entries = recalled.inspect_err(|error| tracing::warn!("recall failed: {error:#}"));
+        let recalled =
+            self.rank(message, Bar::Unasked, limit, |_, file| Some(file.to_owned())).await;
+        let files = recalled.inspect_err(|error| tracing::warn!("recall failed: {error:#}"));
         let (owners, root) = (self.home.memory().join(ENTRIES), self.home.root());
-        let reference = |Entry { path, .. }: &Entry| {
+        let reference = |path: &PathBuf| {
             let short = path.strip_prefix(&owners).or_else(|_| path.strip_prefix(root));
             Some(short.ok()?.to_str()?.to_owned())
         };
-        entries.iter().flatten().filter_map(reference).collect()
+        files.iter().flatten().filter_map(reference).collect()
     }
 
     /// What the entries behind these references say now, if they exist and are on this shelf.
@@ -142,8 +141,11 @@ impl Shelf {
         let quote = move |catalog: &mut Catalog| {
             let folders = [shelf.home.memory().join(ENTRIES), shelf.home.root().to_owned()];
             let quotes = references.into_iter().filter_map(|reference| {
-                let entry = folders.iter().find_map(|it| catalog.read(&it.join(&reference)))?;
-                Some((reference, entry.quote(&shelf.note(&entry), RECALLED_BYTES)))
+                let quote = |entry: Entry| entry.quote(&shelf.note(&entry), RECALLED_BYTES);
+                let quoted = catalog.quoted(&reference, |catalog| {
+                    folders.iter().find_map(|it| catalog.read(&it.join(&reference))).map(quote)
+                })?;
+                Some((reference, quoted))
             });
             Ok(quotes.collect())
         };
@@ -244,10 +246,17 @@ impl Shelf {
         meaning::rebuild(&self.catalog, &**embedder).await
     }
 
-    async fn rank(&self, query: &str, bar: Bar, limit: usize) -> Result<Vec<Entry>> {
+    async fn rank<T: Send + 'static>(
+        &self,
+        query: &str,
+        bar: Bar,
+        limit: usize,
+        take: fn(&Catalog, &Path) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let (meaning, query) = (self.meaning_of(query).await?, both_ends(query, QUERY_BYTES));
         let rank = move |catalog: &mut Catalog| {
-            Ok(ranking::rank(catalog, &query, meaning.as_ref(), bar, limit))
+            let ranked = ranking::rank(catalog, &query, meaning.as_ref(), bar, limit);
+            Ok(ranked.into_iter().filter_map(|file| take(catalog, file)).take(limit).collect())
         };
         self.catalog.with(rank).await
     }

@@ -210,12 +210,10 @@ impl Runner {
             true => skills::listing(&tools::skill::library(&self.skills, context).await),
             false => String::new(),
         };
-        let (home, asker) = (self.home.clone(), context.clone());
         let overview = context.memory.overview().await;
-        let system = blocking::run(move || turn::system_text(&home, &asker, &skills, &overview));
         Frame {
             model: model.to_owned(),
-            system: system.await,
+            system: blocking::here(|| turn::system_text(&self.home, context, &skills, &overview)),
             tools,
             thinking: context.agent.thinking,
             memories: BTreeMap::new(),

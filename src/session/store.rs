@@ -34,8 +34,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Catalog) -> T + Send + 'static,
     ) -> T {
-        let catalog = self.catalog.clone();
-        blocking::run(move || work(&mut catalog.lock())).await
+        blocking::here(|| work(&mut self.catalog.lock()))
     }
 
     /// A prompt that is sent again under its `key` finds the conversation that it began.

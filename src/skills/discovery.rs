@@ -47,7 +47,7 @@ pub fn add_project(roots: &mut Vec<Root>, cwd: &Path) {
 /// In order of precedence, names that are taken twice included.
 pub fn scan(roots: &[Root], disabled: &[String]) -> Vec<Listed> {
     let mut skills = Vec::new();
-    for root in roots {
+    for root in roots.iter().filter(|root| root.folder.is_dir()) {
         root.walk(&root.folder, 0, &mut HashSet::new(), &mut skills);
     }
     for skill in &mut skills {

@@ -59,7 +59,7 @@ impl Skills {
             folder.iter().for_each(|folder| discovery::add_project(&mut roots, folder));
             discovery::scan(&roots, &disabled)
         };
-        let library = Library::new(spawn_blocking(scan).await.unwrap_or_default(), &scopes);
+        let library = Library::new(crate::blocking::here(scan), &scopes);
         if self.for_model { library.for_model() } else { library }
     }
 

@@ -20,13 +20,12 @@ impl SharedLog {
         self.0.lock().await
     }
 
-    /// Runs `work` on a blocking thread, to its end even if the caller is dropped. Events that it
-    /// emits reach subscribers in the order of the file.
+    /// `work` may use the disk. Events that it emits reach subscribers in the order of the file.
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Log) -> T + Send + 'static,
     ) -> T {
-        let mut log = self.0.clone().lock_owned().await;
-        crate::blocking::run(move || work(&mut log)).await
+        let mut log = self.0.lock().await;
+        crate::blocking::here(|| work(&mut log))
     }
 }

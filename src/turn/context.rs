@@ -122,12 +122,11 @@ fn note(entry: &Entry, zone: &TimeZone, memories: &BTreeMap<String, String>) -> 
             );
         }
         let recalled: Vec<_> =
-            prompt.recalled.iter().filter_map(|it| memories.get(it).cloned()).collect();
+            prompt.recalled.iter().filter_map(|it| memories.get(it).map(String::as_str)).collect();
         if !recalled.is_empty() {
-            let memories = recalled.join("\n\n");
-            note += &format!(
-                "\n<recall>\nSaved memories that may be relevant:\n\n{memories}\n</recall>"
-            );
+            note += "\n<recall>\nSaved memories that may be relevant:";
+            note.extend(recalled.into_iter().flat_map(|memory| ["\n\n", memory]));
+            note += "\n</recall>";
         }
     }
     Some(format!("<context>{note}</context>\n\n"))

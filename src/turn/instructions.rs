@@ -68,7 +68,7 @@ fn stays_in(file: &Path, root: Option<&&Path>, home: &Home) -> bool {
 
 fn read(path: &Path) -> Option<String> {
     // A link in a cloned repository must not lead the prompt to a secret, nor a pipe hold it up.
-    let target = path.canonicalize().ok().filter(|target| target.is_file())?;
+    let target = path.is_file().then(|| path.canonicalize())?.ok()?;
     if target.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("md")) {
         tracing::warn!("{} is left out of the prompt: it is not a Markdown file", path.display());
         return None;

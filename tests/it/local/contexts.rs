@@ -10,9 +10,9 @@ use super::models::{self, MODEL, asking, complete, gateway, text};
 use crate::gateway::server::Gateway;
 use crate::support::{Home, assert_contains};
 
-/// Over 1,024 tokens, of which the first tells one `topic` from another.
+/// Over 512 tokens, of which the first tells one `topic` from another.
 fn long(topic: &str) -> Value {
-    let notes = " The tide turns and a crab walks.".repeat(130);
+    let notes = " The tide turns and a crab walks.".repeat(64);
     let system = json!({ "role": "system", "content": format!("{topic}.{notes}") });
     let question = json!({ "role": "user", "content": "What walks?" });
     asking("", json!({ "messages": [system, question], "max_tokens": 5 }))
@@ -35,24 +35,24 @@ fn restart(gateway: Gateway, more: &str) -> Gateway {
 
 #[test]
 fn a_long_conversation_is_not_read_again_after_a_restart_or_an_eviction() {
-    let one_at_a_time = "n_ctx = 1280\nmemory_mb = 262\n";
+    let one_at_a_time = "n_ctx = 768\nmemory_mb = 250\n";
     let gateway = gateway(one_at_a_time);
     let first = complete(&gateway, long("Crabs"));
     let gateway = restart(gateway, one_at_a_time);
     let [file] = &files(&gateway.home)[..] else { panic!("{}", gateway.log()) };
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0);
     let again = complete(&gateway, long("Crabs"));
-    assert!(cached(&again) > 1024 && text(&again) == text(&first), "{again}");
+    assert!(cached(&again) > 512 && text(&again) == text(&first), "{again}");
 
     assert!(cached(&complete(&gateway, long("Tides"))) < 10);
     let again = complete(&gateway, long("Crabs"));
-    assert!(cached(&again) > 1024 && text(&again) == text(&first), "{again}");
+    assert!(cached(&again) > 512 && text(&again) == text(&first), "{again}");
     assert_eq!(files(&gateway.home).len(), 2, "each has pushed the other out");
 
-    // One file takes 24 MB.
-    let gateway = restart(gateway, "disk_cache_mb = 30\n");
+    // One file takes 13 MB.
+    let gateway = restart(gateway, "disk_cache_mb = 18\n");
     complete(&gateway, asking("Hi", json!({})));
-    assert_eq!(files(&gateway.home), [file.clone()]);
+    assert_eq!(files(&gateway.home), std::slice::from_ref(file));
 
     let gateway = restart(gateway, "kv_cache = \"q8_0\"\n");
     let answer = complete(&gateway, asking("What is the capital of France?", json!({})));

@@ -79,3 +79,44 @@ fn outside_a_checkout_and_without_an_address_nothing_is_fetched() {
     let ran = Ran::from(home.program("sh").stdin(script).output().unwrap());
     assert_contains(ran.failed(), "set CRABTALK_RELEASE_URL");
 }
+
+#[test]
+fn a_machine_with_a_card_gets_its_build_if_one_is_published_and_runs() {
+    let home = Home::new();
+    let (dist, tools) = (home.user().join("dist"), home.user().join("tools"));
+    let script = |path: &Path, body: &str| {
+        home.write(path, format!("#!/bin/sh\n{body}\n"));
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
+    };
+    let served = dist.clone();
+    let server =
+        Server::start(move |request| match std::fs::read(served.join(&request.path[1..])) {
+            Ok(bytes) => Reply::new(200, "application/octet-stream", bytes),
+            Err(_) => Reply::new(404, "text/plain", Vec::new()),
+        });
+    let publish = |gpu: &str, body: &str| {
+        for plugin in ["", "-telegram", "-discord", "-slack", "-wechat", "-search"] {
+            script(&home.user().join(format!("built/crabtalk{plugin}")), body);
+        }
+        let mut release = std::process::Command::new(root().join(".ci/release"));
+        release.arg(server.url()).arg(&dist).env("CRABTALK_GPU", gpu);
+        Ran::from(release.env("CRABTALK_BIN_DIR", home.user().join("built")).output().unwrap())
+            .ok();
+    };
+    script(&tools.join("nvidia-smi"), "echo GPU 0");
+    let install = |options: &[&str]| {
+        let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
+        let mut sh = home.program("sh");
+        Ran::from(sh.arg(dist.join("install.sh")).args(options).env("PATH", path).output().unwrap())
+    };
+
+    publish("", "echo plain");
+    assert_contains(install(&[]).ok(), "Installed plain");
+    assert_contains(install(&["--gpu", "cuda"]).failed(), "-cuda.tar.gz failed");
+    publish("cuda", "exit 127");
+    assert_contains(install(&[]).ok(), "Installed plain");
+    publish("cuda", "echo for cards");
+    assert_contains(install(&[]).ok(), "Installed for cards");
+    assert_contains(install(&["--gpu", "none"]).ok(), "Installed plain");
+}

@@ -19,7 +19,7 @@ use super::{ModelFile, Options};
 use crate::paths::{create_private_dir, free_space};
 
 /// Fewer tokens are soon read again.
-const MIN_TOKENS: usize = 1024;
+const MIN_TOKENS: usize = 512;
 /// Two sequences that part no earlier than this before an end count as one.
 pub const SLACK: usize = 256;
 const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -70,7 +70,7 @@ impl Saved {
     /// Saves the sequence in `slot`, if it is worth a file and the limit allows one.
     pub fn save(&mut self, context: &LlamaContext, slot: usize, tokens: &[LlamaToken]) {
         let shared = |old: &Sequence| common_prefix(&old.tokens, tokens) + SLACK;
-        let is_saved = |old: &Sequence| shared(old) > tokens.len() && old.path.exists();
+        let is_saved = |old: &Sequence| shared(old) > tokens.len() && touch(&old.path);
         if tokens.len() < MIN_TOKENS || self.sequences.iter().any(is_saved) {
             return;
         }
@@ -109,10 +109,7 @@ impl Saved {
     /// Whether the file is as it was written. One that is not is forgotten.
     pub fn verify(&mut self, sequence: &Sequence) -> bool {
         let is_whole = self.path_for(&sequence.path).is_ok_and(|path| path == sequence.path);
-        if is_whole {
-            let file = File::options().append(true).open(&sequence.path);
-            let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
-        } else {
+        if !(is_whole && touch(&sequence.path)) {
             let _ = fs::remove_file(&sequence.path);
             self.sequences.retain(|other| other.path != sequence.path);
         }
@@ -157,6 +154,12 @@ impl Sequence {
         let loaded = context.state_seq_load_file(&self.path, slot as i32, self.tokens.len());
         loaded.is_ok_and(|(tokens, _)| tokens == self.tokens)
     }
+}
+
+/// Marks a file as just used, if it is still there.
+fn touch(path: &Path) -> bool {
+    let file = File::options().append(true).open(path);
+    file.and_then(|file| file.set_modified(SystemTime::now())).is_ok()
 }
 
 /// The file begins with a mark, a version, and the tokens after their count.
