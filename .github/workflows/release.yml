@@ -20,7 +20,7 @@ jobs:
     runs-on: ${{ matrix.os }}
     env:
       CRABTALK_GPU: ${{ matrix.gpu }}
-      CMAKE_CUDA_ARCHITECTURES: 75;80;86;89;90
+      CMAKE_CUDA_ARCHITECTURES: 50-virtual;61-virtual;70-virtual;75;80;86;89;90
     steps:
       - uses: actions/checkout@v4
       - if: matrix.gpu == 'cuda'

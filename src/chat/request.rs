@@ -26,6 +26,9 @@ pub struct Request {
 /// What only a model in this process takes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LocalOptions {
+    /// Whose prompt it is. The cache is shared only among one owner's requests, or its hits would let
+    /// others guess a prompt token by token.
+    pub owner: String,
     /// The least that the caller needs.
     pub context_window: Option<u32>,
     /// How long the model stays loaded afterwards. `Duration::MAX` is until its memory is needed.

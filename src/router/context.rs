@@ -55,6 +55,16 @@ impl CallContext {
         }
     }
 
+    /// Names the key and the person that the call is for. It is empty for the owner's agents.
+    pub fn tenant(&self) -> String {
+        let name = |account: &Account| match account {
+            Account::Client(caller) => Some(format!("key {:?}", caller.name())),
+            Account::Person(name) => Some(format!("person {name:?}")),
+            Account::Agent(_) | Account::Task(_) => None,
+        };
+        self.accounts.iter().filter_map(name).collect()
+    }
+
     #[must_use]
     pub fn with(mut self, account: Account) -> Self {
         self.accounts.push(account);

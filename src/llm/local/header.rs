@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 /// For all the keys and strings that are kept. The longest chat templates take under 100 KB.
 const MAX_TEXT: u64 = 16 << 20;
 const MAX_FIELDS: u64 = 10_000;
+const GAP_MARKS: [&str; 5] =
+    ["<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "▁<SUF>"];
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -17,11 +19,16 @@ pub struct Header {
     /// A list, such as the vocabulary, stands as null.
     pub fields: Map<String, Value>,
     pub parameters: u64,
+    /// Whether its vocabulary has a mark for the text after a gap.
+    pub fills_gaps: bool,
 }
 
 impl Header {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Reader { file: BufReader::new(File::open(path)?), room: MAX_TEXT }.header();
+        let read = || {
+            Reader { file: BufReader::new(File::open(path)?), room: MAX_TEXT, fills_gaps: false }
+                .header()
+        };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 }
@@ -38,6 +45,7 @@ pub fn check_magic(path: &Path) -> Result<()> {
 struct Reader {
     file: BufReader<File>,
     room: u64,
+    fills_gaps: bool,
 }
 
 impl Reader {
@@ -58,7 +66,7 @@ impl Reader {
             parameters = parameters.saturating_add(weights);
             let _type_and_offset: [u8; 12] = self.bytes()?;
         }
-        Ok(Header { fields, parameters })
+        Ok(Header { fields, parameters, fills_gaps: self.fills_gaps })
     }
 
     fn value(&mut self) -> Result<Value> {
@@ -87,10 +95,18 @@ impl Reader {
             2 | 3 => 2,
             4..=6 => 4,
             10..=12 => 8,
-            STRING => return (0..count).try_for_each(|_| self.u64().and_then(|n| self.skip(n))),
+            STRING => return (0..count).try_for_each(|_| self.skip_word()),
             other => bail!("a list has the unknown type {other}"),
         };
         self.skip(count.saturating_mul(width))
+    }
+
+    fn skip_word(&mut self) -> Result<()> {
+        let (length, mut buffer) = (self.u64()?, [0; 24]);
+        let Some(word) = buffer.get_mut(..length as usize) else { return self.skip(length) };
+        self.file.read_exact(word)?;
+        self.fills_gaps |= GAP_MARKS.iter().any(|mark| mark.as_bytes() == word);
+        Ok(())
     }
 
     fn skip(&mut self, bytes: u64) -> Result<()> {

@@ -28,7 +28,7 @@ pub struct Key {
 pub struct Pool {
     home: Home,
     state: Mutex<State>,
-    /// Models load one at a time, so that two never count on the same memory.
+    /// Models load and unload one at a time, so that two never count on the same memory.
     loading: Semaphore,
     released: Notify,
     stop: CancellationToken,
@@ -170,6 +170,7 @@ impl Pool {
             }
             resident.key.file == *file && resident.idle_since().is_some()
         };
+        let _turn = self.loading.acquire().await;
         let done: Vec<_> = self.state.lock().residents.extract_if(.., is_done).collect();
         for resident in done {
             resident.unload("on request").await;
@@ -299,6 +300,7 @@ impl Pool {
 
     /// Lives as long as one resident does, and sets a timer only while that one is idle.
     async fn unload_when_idle(self: Arc<Self>, usage: Arc<Mutex<Usage>>, ended: CancellationToken) {
+        let mut turn = None;
         let resident = loop {
             let released = self.released.notified();
             let remaining = {
@@ -307,10 +309,17 @@ impl Pool {
                 let Some(at) = state.residents.iter().position(is_ours) else { return };
                 match state.residents[at].unloads_at(&state.settings).map(|at| at - Instant::now())
                 {
-                    Some(Duration::ZERO) => break state.residents.swap_remove(at),
+                    Some(Duration::ZERO) if turn.is_some() => {
+                        break state.residents.swap_remove(at);
+                    }
                     remaining => remaining,
                 }
             };
+            if remaining == Some(Duration::ZERO) {
+                turn = Some(self.loading.acquire().await);
+                continue;
+            }
+            turn = None;
             tokio::select! {
                 () = tokio::time::sleep(remaining.unwrap_or_default()), if remaining.is_some() => {}
                 () = released => {}

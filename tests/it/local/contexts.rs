@@ -102,3 +102,24 @@ fn model_ps_and_the_log_name_the_device_for_as_long_as_the_process_lives() {
     gateway.wait();
     assert_contains(ps(&gateway.home), "No model is loaded");
 }
+
+#[test]
+fn one_key_learns_nothing_of_another_s_prompt_from_the_cache() {
+    let key = |name| {
+        format!(
+            "[[keys]]\nname = \"{name}\"\nkey = \"sk-{name}-0123456789abcdef\"\nmodels = [\"*\"]\n"
+        )
+    };
+    let gateway = gateway(&[key("ann"), key("bob")].concat());
+    let ask = |name| {
+        let headers = [
+            ("authorization", &*format!("Bearer sk-{name}-0123456789abcdef")),
+            ("content-type", "application/json"),
+        ];
+        let body = asking("My code is 4711.", json!({ "max_tokens": 1 })).to_string();
+        let answer = gateway.send("POST /v1/chat/completions", &headers, body).json();
+        assert!(answer["usage"].is_object(), "{answer}");
+        cached(&answer) > 0
+    };
+    assert_eq!(["ann", "bob", "ann", "bob"].map(ask), [false, false, true, true]);
+}

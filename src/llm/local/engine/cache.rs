@@ -11,7 +11,7 @@ use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::token::LlamaToken;
 
 use super::model::Model;
-use super::saved::{SLACK, Saved, common_prefix};
+use super::saved::{Owner, SLACK, Saved, common_prefix};
 
 /// llama.cpp touches every page of a new cache, so on the CPU it starts this small and grows.
 const FIRST_CELLS: usize = 512;
@@ -22,6 +22,8 @@ pub struct Cache<'m> {
     saved: Saved,
     slots: Vec<Slot>,
     clock: u64,
+    /// The most cells that it can grow to.
+    pub capacity: usize,
     /// Whether the end of a sequence can be taken back. A recurrent state's cannot.
     pub rewinds: bool,
     /// How far back attention reaches, where the model may forget what lies before that.
@@ -31,6 +33,7 @@ pub struct Cache<'m> {
 #[derive(Clone, Default)]
 struct Slot {
     tokens: Vec<LlamaToken>,
+    owner: Owner,
     busy: bool,
     last_used: u64,
 }
@@ -46,6 +49,7 @@ impl<'m> Cache<'m> {
             context: model.context(cells.min(plan.cells as usize))?,
             slots: vec![Slot::default(); plan.slots as usize],
             clock: 0,
+            capacity: plan.cells as usize,
             reach: reach.filter(|_| rewinds),
             model,
             saved,
@@ -73,10 +77,10 @@ impl<'m> Cache<'m> {
 
     /// Takes a slot that holds as much of the start of `tokens` as memory or disk does. The last
     /// token is always left to be read, because reading it gives the logits.
-    pub fn claim(&mut self, tokens: &[LlamaToken]) -> Option<usize> {
+    pub fn claim(&mut self, owner: Owner, tokens: &[LlamaToken]) -> Option<usize> {
         let wanted = tokens.split_last()?.1;
-        self.restore(wanted);
-        let (source, shared) = self.best_source(wanted)?;
+        self.restore(owner, wanted);
+        let (source, shared) = self.best_source(owner, wanted)?;
         let continues = !self.slots[source].busy && shared == self.length(source);
         let slot = if continues { source } else { self.least_used(|_| true)? };
 
@@ -90,17 +94,22 @@ impl<'m> Cache<'m> {
             self.slots[slot].tokens.extend(wanted.iter().take(if copied { shared } else { 0 }));
         } else {
             if self.length(slot) >= shared + SLACK {
-                self.saved.save(&self.context, slot, &self.slots[slot].tokens);
+                self.save(slot);
             }
             self.truncate(slot, shared);
         }
-        self.slots[slot].busy = true;
+        (self.slots[slot].owner, self.slots[slot].busy) = (owner, true);
         Some(slot)
     }
 
-    fn best_source(&self, wanted: &[LlamaToken]) -> Option<(usize, usize)> {
+    fn best_source(&self, owner: Owner, wanted: &[LlamaToken]) -> Option<(usize, usize)> {
         (0..self.slots.len())
-            .map(|slot| (slot, self.reusable(slot, wanted)))
+            .map(|slot| {
+                (
+                    slot,
+                    if self.slots[slot].owner == owner { self.reusable(slot, wanted) } else { 0 },
+                )
+            })
             .max_by_key(|&(slot, shared)| (shared, Reverse(self.length(slot))))
     }
 
@@ -118,14 +127,15 @@ impl<'m> Cache<'m> {
     }
 
     /// Brings a sequence back from disk, if it holds much more of `wanted` than memory does.
-    fn restore(&mut self, wanted: &[LlamaToken]) -> Option<()> {
-        let in_memory = self.best_source(wanted)?.1;
-        let shares =
-            self.saved.sequences().iter().map(|it| (common_prefix(&it.tokens, wanted), it));
+    fn restore(&mut self, owner: Owner, wanted: &[LlamaToken]) -> Option<()> {
+        let in_memory = self.best_source(owner, wanted)?.1;
+        let shares = self.saved.sequences(owner).map(|it| (common_prefix(&it.tokens, wanted), it));
         let fits = |length: usize| length <= self.model.plan.window as usize;
+        // A file holds no more of a sliding window than its last position needs.
+        let rewinds = self.rewinds && self.reach.is_none();
         let usable = shares.filter(|(shared, it)| {
             let length = it.tokens.len();
-            *shared >= in_memory + SLACK && fits(length) && (self.rewinds || *shared == length)
+            *shared >= in_memory + SLACK && fits(length) && (rewinds || *shared == length)
         });
         let sequence =
             usable.max_by_key(|(shared, it)| (*shared, Reverse(it.tokens.len())))?.1.clone();
@@ -138,7 +148,7 @@ impl<'m> Cache<'m> {
             self.empty(slot);
             self.evict().then_some(())?;
         }
-        self.slots[slot].tokens = sequence.tokens;
+        (self.slots[slot].owner, self.slots[slot].tokens) = (owner, sequence.tokens);
         self.release(slot);
         Some(())
     }
@@ -162,8 +172,18 @@ impl<'m> Cache<'m> {
     }
 
     fn put_away(&mut self, slot: usize) {
-        self.saved.save(&self.context, slot, &self.slots[slot].tokens);
+        self.save(slot);
         self.clear(slot);
+    }
+
+    /// Not if another slot holds most of it, as the later turns of a conversation do.
+    fn save(&mut self, slot: usize) {
+        let Slot { tokens, owner, .. } = &self.slots[slot];
+        let mut others =
+            self.slots.iter().enumerate().filter(|(at, it)| *at != slot && it.owner == *owner);
+        if !others.any(|(_, other)| common_prefix(&other.tokens, tokens) >= tokens.len() / 4 * 3) {
+            self.saved.save(&self.context, slot, *owner, tokens);
+        }
     }
 
     /// Grows, or else moves one finished sequence to disk. False if neither can be done.
@@ -178,7 +198,7 @@ impl<'m> Cache<'m> {
 
     /// Moves every sequence to a larger context, if the plan allows one and `cells` need it.
     pub fn grow_to(&mut self, cells: usize) -> bool {
-        let (now, most) = (self.context.n_ctx() as usize, self.model.plan.cells as usize);
+        let (now, most) = (self.context.n_ctx() as usize, self.capacity);
         if cells <= now || most <= now {
             return false;
         }
@@ -190,6 +210,7 @@ impl<'m> Cache<'m> {
             Ok(larger) => larger,
             Err(error) => {
                 tracing::warn!("cannot enlarge a model's cache: {error:#}");
+                self.capacity = now;
                 return false;
             }
         };

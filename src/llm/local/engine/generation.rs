@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::model::Model;
 use super::request::{Hold, check_size, too_long};
 use super::sampler::Sampler;
+use super::saved::Owner;
 use super::vision::Picture;
 use crate::chat::{Event, Fault, Request, StopReason, Usage};
 use crate::llm::dialect::Stops;
@@ -29,6 +30,7 @@ pub enum Input {
 pub struct Generation {
     /// The prompt and the answer so far.
     pub tokens: Vec<LlamaToken>,
+    pub owner: Owner,
     pictures: Vec<Picture>,
     prompt_length: usize,
     max_tokens: Option<usize>,
@@ -87,6 +89,7 @@ impl Generation {
             tokens,
             window: window - extra_cells(&pictures),
             pictures,
+            owner: Owner::named(&request.local.owner),
             max_tokens: request.max_tokens.map(|most| most as usize),
             sampler: Sampler::new(model, request, prompt.greedy_by_default, grammar.transpose()?)?,
             forced,

@@ -40,7 +40,11 @@ impl Model {
         let threads = plan.threads.unwrap_or_else(cpu::free_cores);
         // The binding panics on a missing file in a debug build.
         std::fs::metadata(path)?;
-        let params = LlamaModelParams::default().with_n_gpu_layers(plan.gpu_layers);
+        let mut params = LlamaModelParams::default().with_n_gpu_layers(plan.gpu_layers);
+        if plan.gpu_layers == 0 {
+            // Otherwise it takes video memory for its scratch space, and fails if there is none.
+            params = params.with_devices(&[])?;
+        }
         let llama = LlamaModel::load_from_file(backend, path, &params).map_err(explain)?;
         let load = |path| Vision::load(path, &llama, threads, plan.gpu_layers > 0);
         let vision = file.projector.as_ref().map(|it| load(&it.path)).transpose()?;

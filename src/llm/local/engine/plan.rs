@@ -82,6 +82,7 @@ impl ContextPlan {
         let fixed = profile.weight_bytes + scratch + profile.bytes_per_sequence * u64::from(slots);
         // 32 numbers take this many bytes.
         let block = match kv_cache {
+            _ if profile.embeds => 64,
             KvCache::F16 => 64,
             KvCache::Q8_0 => 34,
             KvCache::Q4_0 => 18,
@@ -99,15 +100,18 @@ impl ContextPlan {
         let comfortable = if video > 0 { tokens_in(video).min(affordable) } else { affordable };
         let comfortable = comfortable / 512 * 256;
         let window = match options.n_ctx {
+            asked if profile.embeds => {
+                asked.unwrap_or(MAX_EMBEDDING_WINDOW).min(affordable.max(MIN_WINDOW))
+            }
             Some(asked) => asked,
-            None if profile.embeds => MAX_EMBEDDING_WINDOW,
             None => {
                 comfortable.clamp(USEFUL_WINDOW, MAX_DEFAULT_WINDOW).min(affordable.max(MIN_WINDOW))
             }
         };
         let window = window.min(profile.trained_context);
         // Room beyond one window keeps a long conversation cached while another one runs.
-        let cells = comfortable.clamp(window, window.saturating_add(window.min(USEFUL_WINDOW)));
+        let beyond = if profile.embeds { 0 } else { window.min(USEFUL_WINDOW) };
+        let cells = comfortable.clamp(window, window.saturating_add(beyond));
         let bytes = fixed + per_token * u64::from(cells);
 
         let layers = profile.layers.max(1);

@@ -4,10 +4,8 @@
 //! The child's findings are kept until the file or this program changes.
 
 use std::collections::HashSet;
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_2::LlamaStateSeqFlags;
@@ -16,39 +14,16 @@ use llama_cpp_2::vocab::LlamaVocab;
 
 use super::backend::{backend, explain};
 use super::cpu::check_cpu;
+use super::files::ModelFile;
 use super::model::{Model, tokenizer_name};
 use super::{ContextPlan, Profile, embedder};
-use crate::llm::local::header::check_magic;
 use crate::paths::write_atomic;
 use crate::spawn;
 
 /// The child's first line. What fails before it is not the file's fault.
 const STARTED: &str = "started\n";
 
-/// One state of a model's files.
-#[derive(Clone, Debug, Hash, PartialEq, Eq)]
-pub struct ModelFile {
-    pub weights: FileState,
-    pub projector: Option<FileState>,
-}
-
-#[derive(Clone, Debug, Hash, PartialEq, Eq)]
-pub struct FileState {
-    pub path: PathBuf,
-    pub size: u64,
-    modified: SystemTime,
-}
-
 impl ModelFile {
-    pub fn open(weights: PathBuf, projector: Option<PathBuf>) -> Result<Self> {
-        let open = |path: PathBuf| {
-            check_magic(&path)?;
-            let metadata = fs::metadata(&path)?;
-            anyhow::Ok(FileState { size: metadata.len(), modified: metadata.modified()?, path })
-        };
-        Ok(Self { weights: open(weights)?, projector: projector.map(open).transpose()? })
-    }
-
     /// The file's profile: from the folder `known`, or from a trial, which is then noted there.
     pub async fn profile(&self, known: &Path) -> Result<Profile> {
         check_cpu()?;
@@ -133,6 +108,8 @@ fn measure(file: &ModelFile) -> Result<Profile> {
     let token = *tokens.first().context("its tokenizer gives no tokens")?;
     if profile.embeds {
         check_numbers(&embedder::embed(&mut embedder::context(&model)?, &[token])?)?;
+        // llama.cpp keeps room for every token's logits, though nobody reads them.
+        profile.bytes_per_token = 4 * model.llama.n_vocab() as u64;
         return Ok(profile);
     }
     let mut context = model.context(256)?;

@@ -1,7 +1,7 @@
 //! Sequences that have left the KV cache, kept on disk: reading one back is far quicker than reading
 //! its tokens again.
 //!
-//! A file is llama.cpp's own, and is named `MODEL-VERSION-CHECKSUM`. The version covers the model's
+//! A file is llama.cpp's own, and is named `MODEL-VERSION-OWNER-CHECKSUM`. The version covers the model's
 //! files and every setting that changes what a sequence holds.
 
 use std::fs::{self, File};
@@ -35,7 +35,19 @@ pub struct Saved {
 #[derive(Clone)]
 pub struct Sequence {
     path: PathBuf,
+    owner: Owner,
     pub tokens: Vec<LlamaToken>,
+}
+
+/// Whose requests may share a sequence.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Owner(u64);
+
+impl Owner {
+    pub fn named(name: &str) -> Self {
+        let sum = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+        Self(sum.as_ref().first_chunk().copied().map_or(0, u64::from_le_bytes))
+    }
 }
 
 pub fn common_prefix(a: &[LlamaToken], b: &[LlamaToken]) -> usize {
@@ -52,10 +64,12 @@ impl Saved {
         saved.trim(0);
         for entry in fs::read_dir(&saved.folder).into_iter().flatten().flatten() {
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-            if name.starts_with(&saved.prefix)
+            if let Some((owner, _)) =
+                name.strip_prefix(&saved.prefix).and_then(|it| it.split_once('-'))
+                && let Ok(owner) = u64::from_str_radix(owner, 16).map(Owner)
                 && let Ok(tokens) = read_tokens(&path)
             {
-                saved.sequences.push(Sequence { path, tokens });
+                saved.sequences.push(Sequence { path, owner, tokens });
             } else if name.starts_with(&model) {
                 let _ = fs::remove_file(path);
             }
@@ -63,15 +77,21 @@ impl Saved {
         saved
     }
 
-    pub fn sequences(&self) -> &[Sequence] {
-        &self.sequences
+    pub fn sequences(&self, owner: Owner) -> impl Iterator<Item = &Sequence> {
+        self.sequences.iter().filter(move |sequence| sequence.owner == owner)
     }
 
     /// Saves the sequence in `slot`, if it is worth a file and the limit allows one.
-    pub fn save(&mut self, context: &LlamaContext, slot: usize, tokens: &[LlamaToken]) {
+    pub fn save(
+        &mut self,
+        context: &LlamaContext,
+        slot: usize,
+        owner: Owner,
+        tokens: &[LlamaToken],
+    ) {
         let shared = |old: &Sequence| common_prefix(&old.tokens, tokens) + SLACK;
         let is_saved = |old: &Sequence| shared(old) > tokens.len() && touch(&old.path);
-        if tokens.len() < MIN_TOKENS || self.sequences.iter().any(is_saved) {
+        if tokens.len() < MIN_TOKENS || self.sequences(owner).any(is_saved) {
             return;
         }
         let size = context.state_seq_get_size_ext(slot as i32, LlamaStateSeqFlags::empty()) as u64
@@ -79,12 +99,17 @@ impl Saved {
         if size > self.limit {
             return;
         }
-        for earlier in self.sequences.extract_if(.., |old| shared(old) > old.tokens.len()) {
+        for earlier in self
+            .sequences
+            .extract_if(.., |old| old.owner == owner && shared(old) > old.tokens.len())
+        {
             let _ = fs::remove_file(earlier.path);
         }
         self.trim(size);
-        match self.write(context, slot, tokens, size) {
-            Ok(path) => self.sequences.push(Sequence { path, tokens: tokens.to_vec() }),
+        match self.write(owner, size, |file| {
+            Ok(context.state_seq_save_file(file, slot as i32, tokens)?)
+        }) {
+            Ok(path) => self.sequences.push(Sequence { path, owner, tokens: tokens.to_vec() }),
             Err(error) => tracing::warn!("cannot save a model's context: {error:#}"),
         }
     }
@@ -92,23 +117,23 @@ impl Saved {
     /// The checksum stands in for a sync, which would hold up the model.
     fn write(
         &self,
-        context: &LlamaContext,
-        slot: usize,
-        tokens: &[LlamaToken],
+        owner: Owner,
         size: u64,
+        fill: impl FnOnce(&Path) -> Result<usize>,
     ) -> Result<PathBuf> {
         create_private_dir(&self.folder)?;
         ensure!(size <= free_space(&self.folder) / 4, "the disk is nearly full");
         let draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        context.state_seq_save_file(draft.path(), slot as i32, tokens)?;
-        let path = self.path_for(draft.path())?;
+        fill(draft.path())?;
+        let path = self.path_for(owner, draft.path())?;
         draft.persist(&path)?;
         Ok(path)
     }
 
     /// Whether the file is as it was written. One that is not is forgotten.
     pub fn verify(&mut self, sequence: &Sequence) -> bool {
-        let is_whole = self.path_for(&sequence.path).is_ok_and(|path| path == sequence.path);
+        let is_whole =
+            self.path_for(sequence.owner, &sequence.path).is_ok_and(|path| path == sequence.path);
         if !(is_whole && touch(&sequence.path)) {
             let _ = fs::remove_file(&sequence.path);
             self.sequences.retain(|other| other.path != sequence.path);
@@ -116,7 +141,7 @@ impl Saved {
         is_whole
     }
 
-    fn path_for(&self, file: &Path) -> Result<PathBuf> {
+    fn path_for(&self, owner: Owner, file: &Path) -> Result<PathBuf> {
         let mut file = BufReader::with_capacity(1 << 18, File::open(file)?);
         let mut checksum = crc32fast::Hasher::new();
         while let bytes @ [_, ..] = file.fill_buf()? {
@@ -124,7 +149,7 @@ impl Saved {
             let length = bytes.len();
             file.consume(length);
         }
-        Ok(self.folder.join(format!("{}{:08x}", self.prefix, checksum.finalize())))
+        Ok(self.folder.join(format!("{}{:016x}-{:08x}", self.prefix, owner.0, checksum.finalize())))
     }
 
     /// Deletes the files, of any model, that are too old or leave no room for `incoming` bytes.

@@ -104,14 +104,16 @@ impl<'m> Scheduler<'m> {
         let (next, plan) = (self.waiting.front()?, &self.model.plan);
         let will_share = self.running.iter().any(|running| {
             let shared = common_prefix(&running.generation.tokens, &next.tokens);
-            shared >= self.cache.length(running.slot) + WORTH_SHARING
+            running.generation.owner == next.owner
+                && shared >= self.cache.length(running.slot) + WORTH_SHARING
         });
         let unread: usize = self.running.iter().map(|running| self.unread(running)).sum();
         let taken: usize = self.running.iter().map(|running| running.generation.cells() + 1).sum();
         let cells = taken + next.cells();
-        let has_room = self.running.len() < plan.parallel as usize && cells <= plan.cells as usize;
+        let has_room = self.running.len() < plan.parallel as usize
+            && (cells <= self.cache.capacity || self.running.is_empty());
         (has_room && unread < plan.step() && !will_share).then_some(())?;
-        let slot = self.cache.claim(&next.tokens)?;
+        let slot = self.cache.claim(next.owner, &next.tokens)?;
         self.cache.grow_to(cells);
         let mut generation = self.waiting.pop_front()?;
         generation.start(self.cache.length(slot));
@@ -120,21 +122,24 @@ impl<'m> Scheduler<'m> {
         Some(())
     }
 
-    /// Reads one picture, if a prompt has come to one.
+    /// Reads one picture, if a prompt has come to one. Fails only for want of room in the cache.
     fn read_picture(&mut self) -> Result<()> {
-        for Running { generation, slot, .. } in &self.running {
+        for (at, Running { generation, slot, .. }) in self.running.iter().enumerate() {
             let start = self.cache.length(*slot);
-            if let Some(picture) =
-                generation.next_picture(start).filter(|it| it.places.start == start)
-            {
-                let vision = self.model.vision.as_ref().context("it has no vision projector")?;
-                let read = vision.read(picture, &mut self.cache.context, *slot);
-                match read {
-                    Ok(()) => self.cache.extend(*slot, &generation.tokens[picture.places.clone()]),
-                    Err(_) => self.cache.truncate(*slot, start),
+            let next = generation.next_picture(start).filter(|it| it.places.start == start);
+            let Some((picture, vision)) = next.zip(self.model.vision.as_ref()) else { continue };
+            match vision.read(picture, &mut self.cache.context, *slot) {
+                Ok(()) => self.cache.extend(*slot, &generation.tokens[picture.places.clone()]),
+                Err(error) if error.is::<DecodeError>() => {
+                    self.cache.truncate(*slot, start);
+                    return Err(error);
                 }
-                return read;
+                Err(error) => {
+                    generation.fail(Fault::invalid(format!("a picture cannot be read: {error}")));
+                    self.cache.clear(self.running.remove(at).slot);
+                }
             }
+            break;
         }
         Ok(())
     }

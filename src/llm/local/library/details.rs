@@ -40,7 +40,7 @@ pub struct Abilities {
 impl Pulled {
     /// Reads the start of the file.
     pub fn details(&self) -> Result<Details> {
-        let Header { fields, parameters } = Header::read(&self.path)?;
+        let Header { fields, parameters, fills_gaps } = Header::read(&self.path)?;
         let text = |key: &str| fields.get(key)?.as_str().map(str::to_owned);
         let architecture = text("general.architecture").unwrap_or_default();
         let setting = |key: &str| fields.get(&format!("{architecture}.{key}"));
@@ -57,7 +57,7 @@ impl Pulled {
             vision: self.projector.is_some(),
             embedding: !chat && pooling != POOLS_BY_RANK,
             rerank: pooling == POOLS_BY_RANK,
-            infill: infill_keys.iter().any(|key| fields.contains_key(*key)),
+            infill: fills_gaps || infill_keys.iter().any(|key| fields.contains_key(*key)),
         };
         let file_type = fields.get("general.file_type").and_then(Value::as_u64);
         let quantization = file_type.and_then(|at| FILE_TYPES.split(' ').nth(at as usize));

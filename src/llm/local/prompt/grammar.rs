@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::patterns;
+use super::keywords;
 use super::rules::{Rules, quote};
 use super::syntax::CallSyntax;
 use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
@@ -91,15 +91,18 @@ impl Grammar {
         {
             return Ok(compiled);
         }
-        let is_usable = |pattern: &str| {
-            let mut rules = Rules::default();
-            let text = rules.json(json!({ "type": "string", "pattern": pattern }));
-            compile(rules.grammar(&text)).is_ok()
+        // A pattern that looks ahead or behind is beyond any grammar.
+        let is_usable = |keyword: &str, value: &Value| {
+            keyword != "pattern" || {
+                let mut rules = Rules::default();
+                let text = rules.json(json!({ "type": "string", "pattern": value }));
+                compile(rules.grammar(&text)).is_ok()
+            }
         };
-        self.answer.iter_mut().for_each(|schema| patterns::retain(schema, &is_usable));
+        self.answer.iter_mut().for_each(|schema| keywords::retain(schema, &is_usable));
         for tool in &mut self.tools {
             if check_size(&tool.parameters).is_ok() {
-                patterns::retain(Arc::make_mut(&mut tool.parameters), &is_usable);
+                keywords::retain(Arc::make_mut(&mut tool.parameters), &is_usable);
             }
             let alone = |()| {
                 let mut rules = Rules::default();

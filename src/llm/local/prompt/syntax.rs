@@ -108,7 +108,7 @@ pub const MESSAGE_BODY: &str = "<|message|>";
 pub const MESSAGE_END: &str = "<|end|>";
 
 const HARMONY: CallSyntax = CallSyntax {
-    trigger: "to=",
+    trigger: "to=functions",
     open: "to=functions.",
     middle: " <|constrain|>json<|message|>",
     other_middle: Some("<|channel|>commentary json<|message|>"),

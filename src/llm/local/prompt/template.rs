@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::history::{self, Call, Turn};
 use super::json::python_json;
 use super::syntax::{BUILT_IN, CallSyntax, Notation, ThinkSyntax};
-use super::{Grammar, Guard, Parser, builtin, coaching};
+use super::{Grammar, Guard, Parser, builtin, coaching, keywords};
 use crate::chat::{Effort, Fault, Media, OutputFormat, Reasoning, Request, ToolChoice};
 
 /// For a model that comes without a template.
@@ -152,9 +152,13 @@ impl Template {
     /// foresee. The built-in format takes any.
     pub fn render(&self, request: &Request, guard: &Guard) -> Result<Prompt, Fault> {
         self.render_with(self.calls, request, guard).or_else(|fault| match self.calls {
-            Some(_) => self.render_with(None, request, guard),
-            None => Err(fault),
+            Some(_) if !self.has_channels() => self.render_with(None, request, guard),
+            _ => Err(fault),
         })
+    }
+
+    fn has_channels(&self) -> bool {
+        self.thinking.is_some_and(|marks| marks.has_channels)
     }
 
     fn render_with(
@@ -196,7 +200,7 @@ impl Template {
         };
         values.extend(think.map(|think| ("enable_thinking".into(), think.into())));
         // gpt-oss always reasons, and is told how much.
-        let has_channels = self.thinking.is_some_and(|marks| marks.has_channels);
+        let has_channels = self.has_channels();
         if let Some(effort) = request.reasoning.and_then(effort).filter(|_| has_channels) {
             values.insert("reasoning_effort".into(), effort.into());
         }
@@ -259,6 +263,11 @@ impl Template {
                 guard.json(&tool(&offered.name, &offered.description, &offered.parameters))
             })
             .collect();
+        if self.has_channels() {
+            // gpt-oss's template joins the default of an enumeration to text as it is.
+            let is_shown = |keyword: &str, value: &Value| keyword != "default" || value.is_string();
+            tools.iter_mut().for_each(|tool| keywords::retain(tool, &is_shown));
+        }
         match &request.output {
             OutputFormat::Text => {}
             OutputFormat::JsonObject => turns = history::instruct(turns, "Answer in JSON.".into()),

@@ -393,6 +393,7 @@ fn gpt_oss_s_channels_become_reasoning_text_and_calls() {
     check(r#" to=functions.read<|channel|>commentary json<|message|>{"path":"a"}"#, &[call]);
     let preamble = "<|channel|>commentary<|message|>I will look.<|end|><|start|>assistant";
     check(&[preamble, usual].concat(), &["I will look.", call]);
+    check("<|channel|>commentary to=assistant<|channel|>final<|message|>Hi", &["Hi"]);
     check("<|channel|>fin", &[]);
 
     assert!(allows(HARMONY, &requiring(json!({})), usual));
