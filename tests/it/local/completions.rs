@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::models::{MODEL, RERANKER, RERANKING_LIBRARY, gateway, home_with};
+use super::models::{self, MODEL, RERANKER, RERANKING_LIBRARY, gateway, home_with};
 use crate::gateway::server::Gateway;
 use crate::support::assert_contains;
 
@@ -50,6 +50,51 @@ fn documents_are_ranked_by_how_well_they_answer_the_query() {
     assert!(results[0]["relevance_score"].as_f64() > Some(0.9), "{reply}");
     assert!(reply["usage"]["total_tokens"].as_u64() > Some(30), "{reply}");
 
+    // The model's card gives 8.607 and -4.320 for its own example.
+    let people = "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.";
+    let buried = format!("{}{people}", "The tide turns at noon. ".repeat(84));
+    let documents = [people, "Berlin is well known for its museums.", &buried];
+    let example = json!({ "model": RERANKER, "query": "How many people live in Berlin?", "documents": documents });
+    let reply = gateway.post("/v1/rerank", example).json();
+    let logit = |index: usize| {
+        let result = reply["results"].as_array().unwrap().iter().find(|it| it["index"] == index);
+        let score = result.unwrap()["relevance_score"].as_f64().unwrap();
+        (score / (1.0 - score)).ln()
+    };
+    assert!(
+        (logit(0) - 8.607).abs() < 0.15 && (logit(1) + 4.32).abs() < 0.15 && logit(2) > 2.0,
+        "{reply}"
+    );
+
     request["documents"] = json!([]);
     assert_contains(gateway.post("/v1/rerank", request).error(400), "from 1 to 2048");
+}
+
+#[test]
+fn a_model_with_marks_for_a_gap_reads_the_suffix_between_them() {
+    let mut weights = models::weights();
+    for (unused, mark) in [
+        ("<jupyter_text>", "<|fim_prefix|>"),
+        ("<jupyter_code>", "<|fim_suffix|>"),
+        ("<issue_closed>", "<|fim_middle|>"),
+    ] {
+        let at = memchr::memmem::find(&weights, unused.as_bytes()).unwrap();
+        weights[at..][..mark.len()].copy_from_slice(mark.as_bytes());
+    }
+    let gateway = gateway(&models::provider("coder", "coder.gguf"));
+    gateway.home.write("coder.gguf", weights);
+    let request =
+        json!({"model": "coder", "prompt": "one two", "suffix": " five", "max_tokens": 1});
+    assert_eq!(gateway.post(PATH, request).json()["usage"]["prompt_tokens"], 3 + 3);
+    assert_contains(gateway.post("/api/show", json!({"model": "coder"})).text(), "insert");
+}
+
+#[test]
+fn a_request_can_have_its_model_unloaded_afterwards() {
+    let gateway = gateway("");
+    let request =
+        json!({"model": MODEL, "prompt": "Hi", "options": {"num_predict": 1}, "keep_alive": 0});
+    assert_contains(gateway.post("/api/generate", request).text(), r#""done":true"#);
+    crate::support::wait_until("the model is unloaded", || gateway.log().contains("unloaded"));
+    assert_eq!(gateway.get("/api/ps").json()["models"], json!([]));
 }

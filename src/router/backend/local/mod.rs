@@ -33,15 +33,25 @@ impl Local {
         Self { provider, runner }
     }
 
-    async fn submit(&self, inbound: &Inbound, model: &str) -> Result<EventStream, Failure> {
+    async fn submit(
+        &self,
+        inbound: &Inbound,
+        attempt: Attempt<'_>,
+    ) -> Result<EventStream, Failure> {
         let request = inbound.request().map_err(Failure::unsupported)?;
-        let mut request = Request { model: model.to_owned(), ..request.clone() };
+        let mut request = addressed(request, attempt);
         if !inbound.is_raw() {
             return Ok(self.runner.chat(&self.provider, request).await?);
         }
         let prompt = std::mem::take(&mut request.messages).iter().map(Message::text).collect();
         Ok(self.runner.complete(&self.provider, request, prompt, inbound.suffix()?).await?)
     }
+}
+
+fn addressed(request: &Request, attempt: Attempt<'_>) -> Request {
+    let mut request = Request { model: attempt.model.to_owned(), ..request.clone() };
+    request.local.owner = attempt.context.tenant();
+    request
 }
 
 /// Waits up to `wait` for the first event, so that an early error can still be a plain one.
@@ -92,7 +102,7 @@ impl Backend for Local {
     ) -> Result<Pieces<EventBatch>, Failure> {
         // Left to itself, Qwen3 reasons for minutes on a CPU, even for an agent without `thinking`.
         let reasoning = request.reasoning.or(Some(Reasoning::Off));
-        let request = Request { model: attempt.model.to_owned(), reasoning, ..request.clone() };
+        let request = Request { reasoning, ..addressed(request, attempt) };
         let events = self.runner.chat(&self.provider, request).await?;
         Ok(events::batches(started(events, Duration::MAX).await?))
     }
@@ -105,7 +115,7 @@ impl Backend for Local {
     ) -> Result<Output, Failure> {
         let _room = decoding::room_to_queue(inbound).await;
         let mut encoder = inbound.encoder(attempt.model).map_err(Failure::unsupported)?;
-        let events = self.submit(inbound, attempt.model).await?;
+        let events = self.submit(inbound, attempt).await?;
         encoder.mark(Milestone::Loaded);
         let mut headers = HeaderMap::new();
         note_adjusted(&mut headers, inbound.dropped_tool().as_slice());
