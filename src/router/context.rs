@@ -59,6 +59,7 @@ impl CallContext {
     pub fn tenant(&self) -> String {
         let name = |account: &Account| match account {
             Account::Client(caller) => Some(format!("key {:?}", caller.name())),
+            Account::Key(name) => Some(format!("key {name:?}")),
             Account::Person(name) => Some(format!("person {name:?}")),
             Account::Agent(_) | Account::Task(_) => None,
         };

@@ -33,7 +33,7 @@ fn every_admin_route_is_closed_without_the_token() {
                 }
             }
         }
-        assert_eq!(closed, 21);
+        assert_eq!(closed, 22);
         gateway.call("GET", "/dash/api/routing", "", NOTHING).expect(401);
         gateway.call("POST", "/dash/api/sign-in", "", json!({"ticket": ""})).expect(401);
     }
