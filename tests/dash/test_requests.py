@@ -72,6 +72,8 @@ def test_the_playground_compares_two_models_and_its_code_makes_the_same_call(pag
         assert b"**m** here" in ran.stdout
     sent = [(it.blocks(Text)[0].text, it.body["temperature"]) for it in model.seen]
     assert sent == [(prompt, 0.5)] * 4
+    for file in ["admin.token", "gateway.key"]:
+        assert (user.home / "run" / file).read_text() not in str(model.seen[0].headers)
 
     page.get_by_label("Second model").fill("")
     model.say(as_json({"error": {"message": "Incorrect API key"}}, 401))
