@@ -121,6 +121,7 @@ fn assemble(
         gateway: gateway.map(Gateway::local_addr),
         started: Instant::now(),
         closed: CancellationToken::new(),
+        held: Default::default(),
         home,
         config,
         router,

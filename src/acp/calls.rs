@@ -22,6 +22,8 @@ pub struct Calls {
     /// By the model's id, which some providers give again in a later round.
     open: HashMap<String, Open>,
     used_ids: HashSet<String>,
+    /// The open call that waits for approval.
+    asking: Option<String>,
 }
 
 struct Open {
@@ -32,7 +34,7 @@ struct Open {
 
 impl Calls {
     pub fn new(editor: Editor, cwd: PathBuf) -> Self {
-        Self { editor, cwd, open: HashMap::new(), used_ids: HashSet::new() }
+        Self { editor, cwd, open: HashMap::new(), used_ids: HashSet::new(), asking: None }
     }
 
     pub fn begin(&mut self, call: &wire::ToolCallInfo) {
@@ -82,6 +84,7 @@ impl Calls {
         content.extend(ask.diff.as_ref().map(|change| self.diff(change, None)));
         let fields = ToolCallUpdateFields::new().status(ToolCallStatus::Pending).content(content);
         if let Some(open) = self.open.get(&ask.call_id) {
+            self.asking = Some(ask.call_id.clone());
             return ToolCallUpdate::new(open.id.clone(), fields);
         }
         let id = self.unused_id(&format!("ask-{}", ask.id));
@@ -92,8 +95,11 @@ impl Calls {
         ToolCallUpdate::new(id, fields)
     }
 
-    /// No result will come for a delegated task's call.
     pub fn question_closed(&mut self, ask: u64) {
+        if let Some(open) = self.asking.take().and_then(|call| self.open.get(&call)) {
+            self.set_status(open.id.clone(), ToolCallStatus::InProgress);
+        }
+        // No result will come for a delegated task's call.
         if let Some(open) = self.open.remove(&format!("ask-{ask}")) {
             self.set_status(open.id, ToolCallStatus::Completed);
         }

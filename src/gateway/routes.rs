@@ -8,7 +8,7 @@ use http::Method;
 
 use super::access::Access;
 use super::admin::{keys, leases, providers, reports, teams};
-use super::api::{calls, gemini, health, models, ollama};
+use super::api::{calls, gemini, health, models, ollama, responses};
 use super::dash::daemon::{agents, chat, conversations, jobs};
 use super::dash::{self, assets, local_models, memories, people, requests, routing, sign_in};
 use super::docs;
@@ -50,6 +50,9 @@ static API: &[Route] = routes! {
     Key     POST    "/messages/count_tokens"        => calls::count_tokens,
     Key     POST    "/responses"                    => calls::responses,
     Key     POST    "/completions"                  => calls::completions,
+    Key     GET     "/responses/{name}"             => responses::get,
+    Key     DELETE  "/responses/{name}"             => responses::delete,
+    Key     GET     "/responses/{name}/input_items" => responses::input_items,
     Key     POST    "/embeddings"                   => calls::embeddings,
     Key     POST    "/rerank"                       => calls::rerank,
     Key     POST    "/images/generations"           => calls::images,

@@ -1,5 +1,7 @@
 //! The calls that an HTTP client can make, what comes with one, and what it gets back.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
@@ -82,7 +84,7 @@ impl Route {
 /// An authenticated request, apart from its body.
 pub struct ClientCall<'a> {
     pub id: RequestId,
-    pub caller: &'a Caller,
+    pub caller: &'a Arc<Caller>,
     pub context: &'a CallContext,
     pub route: Route,
     pub headers: &'a HeaderMap,

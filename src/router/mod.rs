@@ -20,6 +20,7 @@ mod measure;
 mod media;
 mod output;
 mod prompt_changes;
+pub mod responses;
 mod serve;
 mod settlement;
 mod table;

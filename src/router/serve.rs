@@ -16,7 +16,7 @@ use super::ledger::{Call, Demand, Reservation, labels};
 use super::media::MediaRequest;
 use super::output::{ADJUSTED, BUFFERING, JSON, Output, OutputBody};
 use super::table::{Candidates, Table, shortened};
-use super::{CallContext, Router, hosted, measure, settlement};
+use super::{CallContext, Router, hosted, measure, responses, settlement};
 use crate::chat::{Fault, LocalOptions};
 use crate::config::ProviderKind;
 use crate::llm::dialect::{EmbeddingFormat, EmbeddingRequest, Format, Inbound, without_stalling};
@@ -73,9 +73,37 @@ impl Router {
         body: Bytes,
     ) -> Result<ClientReply, Failure> {
         let inbound = self.parse(call, format, model, body)?;
+        match format {
+            Format::Responses => Box::pin(self.serve_kept(call, inbound)).await,
+            _ => self.answer(call, model, &inbound).await,
+        }
+    }
+
+    async fn serve_kept(
+        &self,
+        call: &ClientCall<'_>,
+        mut inbound: Inbound,
+    ) -> Result<ClientReply, Failure> {
+        let prepared = responses::prepare(&self.ledger, &self.table(), call.caller, &inbound).await;
+        let Some((keeper, body)) = prepared.map_err(|it| self.refuse(call, inbound.model(), it))?
+        else {
+            return self.answer(call, None, &inbound).await;
+        };
+        if let Some(body) = body {
+            inbound = self.parse(call, Format::Responses, None, body)?;
+        }
+        Ok(keeper.watch(self.answer(call, None, &inbound).await?).await)
+    }
+
+    async fn answer(
+        &self,
+        call: &ClientCall<'_>,
+        model: Option<&str>,
+        inbound: &Inbound,
+    ) -> Result<ClientReply, Failure> {
         let table = self.table();
         if let Some(agent) = table.agent(inbound.model()) {
-            return Box::pin(self.serve_agent(&table, call, agent, &inbound)).await;
+            return Box::pin(self.serve_agent(&table, call, agent, inbound)).await;
         }
         let conversation = table.has_choice(inbound.model()).then(|| inbound.conversation());
         let sticky = conversation.flatten().map(|hash| {
@@ -105,7 +133,7 @@ impl Router {
             .await?
             .with_body(inbound.body().clone());
         if let Some(spans) = reservation.spans() {
-            spans.show_request(&inbound);
+            spans.show_request(inbound);
         }
         let cache_key = match inbound.stream() {
             true => None,
@@ -129,7 +157,7 @@ impl Router {
         }
         let tried = attempt::run(&candidates, reservation, |candidate| {
             let attempt = candidate.attempt(call.context, &table.config);
-            candidate.backend().client_chat(attempt, call, &inbound)
+            candidate.backend().client_chat(attempt, call, inbound)
         });
         let success = tried.await?;
         // A fallback's answer must not outlast the outage that called for it.

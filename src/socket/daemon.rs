@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::refusal::bad_request;
 use crate::config::{Config, LiveConfig};
 use crate::cron::Cron;
+use crate::event::SessionId;
 use crate::mcp::Mcp;
 use crate::paths::Home;
 use crate::protocol::wire;
@@ -26,6 +28,8 @@ pub struct Daemon {
     pub cron: Arc<Cron>,
     pub skills: Skills,
     pub mcp: Mcp,
+    /// A conversation, once for each client that holds it open.
+    pub held: Mutex<Vec<SessionId>>,
     pub started: Instant,
     pub gateway: Option<SocketAddr>,
     /// Cancelled once the turns have paused, to close the connections.

@@ -22,11 +22,12 @@ pub async fn hold(daemon: &Daemon, wanted: wire::OpenMsg, peer: &Peer) -> Result
     let id = sessions.locate(target(sessions, &wanted)?).await?.id;
     let env = (!wanted.env.is_empty()).then(|| Env::from_iter(wanted.env));
     let loan = daemon.mcp.lend(id, &servers, env.as_ref());
+    daemon.held.lock().push(id);
     let described = peer.gone.run_until_cancelled(describe(sessions, id, peer)).await;
     drop(loan);
 
     // After a restart the client comes back for it.
-    if !sessions.is_closing() {
+    if release(daemon, id) && !sessions.is_closing() {
         let place = sessions.locate(Target::Id(id)).await?;
         let is_empty = move || {
             transcript::first_entries(&place.path).is_ok_and(|mut all| all.next().is_none())
@@ -36,6 +37,15 @@ pub async fn hold(daemon: &Daemon, wanted: wire::OpenMsg, peer: &Peer) -> Result
         }
     }
     described.unwrap_or(Ok(()))
+}
+
+/// Returns whether no other client holds it.
+fn release(daemon: &Daemon, id: SessionId) -> bool {
+    let mut held = daemon.held.lock();
+    if let Some(at) = held.iter().position(|other| *other == id) {
+        held.swap_remove(at);
+    }
+    !held.contains(&id)
 }
 
 /// Now, and when its title changes, for as long as the session is in memory.

@@ -15,7 +15,7 @@ use super::gate::{Gate, Spend};
 use super::usage::UsageKey;
 use super::{
     Accounts, Blob, Blobs, Budget, Claim, Digest, Entries, History, Hold, LogFilter, Millis,
-    Period, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
+    Period, Pool, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -26,6 +26,7 @@ const PAGE: usize = 256;
 pub struct Memory {
     books: Mutex<Books>,
     cache: Mutex<Cache>,
+    responses: Mutex<Cache>,
     entries: Mutex<Snapshot>,
 }
 
@@ -41,6 +42,15 @@ struct Cache {
     bodies: HashMap<Digest, (Bytes, Millis)>,
     oldest_first: VecDeque<Digest>,
     size: u64,
+}
+
+impl Memory {
+    fn pool(&self, pool: Pool) -> &Mutex<Cache> {
+        match pool {
+            Pool::Cache => &self.cache,
+            Pool::Responses => &self.responses,
+        }
+    }
 }
 
 impl Cache {
@@ -140,8 +150,8 @@ impl Totals for Memory {
 
 #[async_trait]
 impl Blobs for Memory {
-    async fn blob(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
-        let cache = self.cache.lock();
+    async fn blob(&self, pool: Pool, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        let cache = self.pool(pool).lock();
         let found = cache.bodies.get(&key).filter(|(_, expires)| *expires > now);
         Ok(found.map(|(body, _)| body.clone()))
     }
@@ -149,7 +159,7 @@ impl Blobs for Memory {
     async fn put_blob(&self, blob: Blob, now: Millis, capacity: u64) -> Result<()> {
         // A copy, because the original may be a slice that keeps a far larger buffer alive.
         let body = Bytes::copy_from_slice(&blob.body);
-        let mut cache = self.cache.lock();
+        let mut cache = self.pool(blob.pool).lock();
         cache.evict(now, capacity);
         cache.size += body.len() as u64;
         match cache.bodies.insert(blob.key, (body, blob.expires)) {
@@ -160,8 +170,8 @@ impl Blobs for Memory {
         Ok(())
     }
 
-    async fn clear_blobs(&self) -> Result<()> {
-        *self.cache.lock() = Cache::default();
+    async fn clear_blobs(&self, pool: Pool) -> Result<()> {
+        *self.pool(pool).lock() = Cache::default();
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ mod totals;
 mod usage;
 
 pub use self::accounts::{Accounts, Budget, Claim, Hold, Period, Verdict};
-pub use self::blobs::{Blob, Blobs, Digest};
+pub use self::blobs::{Blob, Blobs, Digest, Pool};
 pub use self::copy::{Copied, copy};
 pub use self::detail::{Detail, FailedAttempt, PromptChange};
 pub use self::entries::{Entries, Snapshot, Swap};

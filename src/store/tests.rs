@@ -241,15 +241,23 @@ async fn old_records_are_pruned(store: &dyn Store) {
 
 async fn the_cache_expires_evicts_and_clears(store: &dyn Store) {
     let body = Bytes::from_static(b"\xff123456789");
+    let other = Blob { pool: Pool::Responses, key: [9; 32], body: body.clone(), expires: at(99) };
+    store.put_blob(other, START, 25).await.unwrap();
     for n in [1, 2, 3, 3] {
-        let entry = Blob { key: [n; 32], body: body.clone(), expires: at(10 + u64::from(n)) };
+        let entry = Blob {
+            pool: Pool::Cache,
+            key: [n; 32],
+            body: body.clone(),
+            expires: at(10 + u64::from(n)),
+        };
         store.put_blob(entry, START, 25).await.unwrap();
     }
-    let get = async |n, second| store.blob([n; 32], at(second)).await.unwrap();
+    let get = async |n, second| store.blob(Pool::Cache, [n; 32], at(second)).await.unwrap();
     assert_eq!([get(1, 0).await, get(2, 0).await], [None, Some(body.clone())]);
     assert_eq!([get(2, 12).await, get(3, 12).await], [None, Some(body.clone())]);
-    store.clear_blobs().await.unwrap();
-    assert_eq!(get(3, 0).await, None);
+    store.clear_blobs(Pool::Cache).await.unwrap();
+    assert_eq!([get(3, 0).await, get(9, 0).await], [None, None]);
+    assert_eq!(store.blob(Pool::Responses, [9; 32], START).await.unwrap(), Some(body));
 }
 
 async fn an_entry_changes_only_from_its_current_value(store: &dyn Store) {

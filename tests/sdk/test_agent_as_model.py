@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import anthropic
 import ollama
@@ -255,3 +256,18 @@ def test_hanging_up_on_a_stream_stops_the_turn_and_the_chat_goes_on(app, househo
     assert app.chat("Go", "Let me", "Never mind") == "Fine."
     assert [result.strip() for result in app.results()] == ["seen"]
     assert not list(household.home.rglob("late.txt"))
+
+
+def test_a_job_that_a_key_schedules_is_billed_to_it_and_the_chat_goes_on(app, household):
+
+    def schedule():
+        soon = (datetime.now(UTC) + timedelta(seconds=4)).strftime("%Y-%m-%d %H:%M:%S")
+        return calls("schedule", action="create", at=soon, zone="UTC", prompt="Tide?")
+
+    app.replies += [schedule, says("Set."), says("High.")]
+    assert app.chat("Remind me") == "Set."
+    until(lambda: not app.replies)
+    app.replies.append(says("It was high."))
+    app.chat("Remind me", "Set.", "Well?")
+    assert "High." in household.heard() and len(app.conversations()) == 1
+    assert [line["key"] for line in json.loads(household.run("ctl", "--json", "usage"))] == ["app"]

@@ -135,6 +135,7 @@ async def test_the_terminals_conversations_are_listed_loaded_and_deleted(househo
                 await agent.load_session(cwd=cwd, session_id=session, mcp_servers=[])
         with pytest.raises(acp.RequestError, match="absolute path"):
             await agent.new_session(cwd="project", mcp_servers=[])
+        await agent.load_session(cwd=cwd, session_id=empty, mcp_servers=[])
         with pytest.raises(acp.RequestError, match="empty"):
             await prompt(agent, empty, " ")
     until(lambda: json.loads(household.run("session", "list", "--json")) == [])

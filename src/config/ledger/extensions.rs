@@ -16,6 +16,7 @@ pub struct Extensions {
     pub budget: Option<Budget>,
     pub logging: Option<Logging>,
     pub audit: Audit,
+    pub responses: Responses,
     pub auth: Auth,
 }
 
@@ -126,4 +127,30 @@ impl Default for Audit {
 pub struct Auth {
     /// Lets in requests without a valid key, although keys exist.
     pub allow_anonymous: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default)]
+pub struct Responses {
+    /// For a request without `store`.
+    pub by_default: Keeping,
+    /// Seconds.
+    #[serde(alias = "ttl_seconds")]
+    pub ttl: u64,
+    pub max_megabytes: u64,
+}
+
+/// Where a response is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeping {
+    Off,
+    Memory,
+    Store,
+}
+
+impl Default for Responses {
+    fn default() -> Self {
+        Self { by_default: Keeping::Memory, ttl: 30 * 24 * 60 * 60, max_megabytes: 256 }
+    }
 }

@@ -8,3 +8,4 @@ pub mod ollama;
 mod recognize;
 
 pub use recognize::recognize;
+pub mod responses;

@@ -99,6 +99,7 @@ pub fn document() -> OpenApi {
         paths.add_path_operation(path, vec![HttpMethod::Get], operation);
     }
     add_ollamas_library(&mut paths);
+    add_stored_responses(&mut paths);
 
     let components = ComponentsBuilder::new()
         .schemas_from_iter(schemas::all())
@@ -118,6 +119,24 @@ pub fn document() -> OpenApi {
         .tags(Some(["Chat", "Media", "Models", "Ollama", "Gemini", "Health"].map(Tag::new)))
         .build()
         .merge_from(admin::openapi())
+}
+
+fn add_stored_responses(paths: &mut Paths) {
+    let about = |id, summary, reply| {
+        let operation = operation("Chat", id, summary, reply).parameter(in_path("id"));
+        keyed(operation, "Error")
+            .response("404", response("The key has no such response.", "Error"))
+    };
+    let get = about("get_response", "Fetch a stored response", "ResponsesReply");
+    let delete = about("delete_response", "Delete a stored response", "ResponseDeleted");
+    let mut items = about("list_input_items", "List a stored response's input", "InputItemList");
+    for name in ["limit", "order", "after"] {
+        let parameter = in_path(name).parameter_in(ParameterIn::Query);
+        items = items.parameter(parameter.required(Required::False));
+    }
+    paths.add_path_operation("/v1/responses/{id}", vec![HttpMethod::Get], get);
+    paths.add_path_operation("/v1/responses/{id}", vec![HttpMethod::Delete], delete);
+    paths.add_path_operation("/v1/responses/{id}/input_items", vec![HttpMethod::Get], items);
 }
 
 fn add_ollamas_library(paths: &mut Paths) {

@@ -96,7 +96,7 @@ fn messages() -> Vec<(&'static str, Shape)> {
 fn responses() -> Vec<(&'static str, Shape)> {
     let request = object([
         model(),
-        ("*input", text_or_parts(), "Text, or all of the conversation's items."),
+        ("*input", text_or_parts(), "Text, or the conversation's items."),
         ("instructions", string(), "The system prompt."),
         stream(),
         ("max_output_tokens", integer(), "The most tokens to write."),
@@ -104,11 +104,19 @@ fn responses() -> Vec<(&'static str, Shape)> {
         tools(),
         ("reasoning", object([("effort", string(), "")]), "How hard the model thinks."),
         ("text", object([]), "A JSON schema for the reply, under `format`."),
-        ("previous_response_id", string(), "Only for a provider that speaks Responses itself."),
+        ("previous_response_id", string(), "A stored response of this key's to go on with."),
+        ("store", boolean(), "Keep it in the store, or nowhere. By default it is kept in memory."),
     ]);
     let usage = counts(["input_tokens", "output_tokens", "total_tokens"]);
     let fields = [("*output", list(object([])), ""), ("status", string(), "")];
-    vec![("ResponsesRequest", request), ("ResponsesReply", reply(fields, usage))]
+    let deleted = object([("*id", string(), ""), ("*deleted", boolean(), "")]);
+    let items = object([("*data", list(object([])), ""), ("*has_more", boolean(), "")]);
+    vec![
+        ("ResponsesRequest", request),
+        ("ResponsesReply", reply(fields, usage)),
+        ("ResponseDeleted", deleted),
+        ("InputItemList", items),
+    ]
 }
 
 fn completions() -> Vec<(&'static str, Shape)> {

@@ -68,6 +68,7 @@ pub use images::decode as decode_image;
 pub use inbound::{Inbound, LARGE_BODY, Prepared, without_stalling};
 pub use openai::sniff_usage;
 pub use relay::Relay;
+pub use responses::{Response, Stored, is_our_item};
 pub use rules::rules_for;
 #[cfg(feature = "local")]
 pub use stops::Stops;

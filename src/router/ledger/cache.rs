@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ring::digest::{Context, SHA256};
 
 use super::{Caller, Ledger};
-use crate::store::{Blob, Digest, Millis};
+use crate::store::{Blob, Digest, Millis, Pool};
 
 #[derive(Clone, Copy, Debug)]
 pub struct CacheKey(Digest);
@@ -23,7 +23,7 @@ impl Ledger {
     }
 
     pub async fn cache_get(&self, key: &CacheKey) -> Option<Bytes> {
-        let found = self.store.blob(key.0, Millis::now()).await;
+        let found = self.store.blob(Pool::Cache, key.0, Millis::now()).await;
         found.inspect_err(|error| tracing::debug!("the cache was not read: {error:#}")).ok()?
     }
 
@@ -34,13 +34,18 @@ impl Ledger {
         if body.len() as u64 > capacity / 4 {
             return;
         }
-        let entry = Blob { key: key.0, body, expires: now.plus(Duration::from_secs(cache.ttl)) };
+        let entry = Blob {
+            pool: Pool::Cache,
+            key: key.0,
+            body,
+            expires: now.plus(Duration::from_secs(cache.ttl)),
+        };
         if let Err(error) = self.store.put_blob(entry, now, capacity).await {
             tracing::debug!("the cache was not written: {error:#}");
         }
     }
 
     pub async fn cache_clear(&self) -> anyhow::Result<()> {
-        self.store.clear_blobs().await
+        self.store.clear_blobs(Pool::Cache).await
     }
 }

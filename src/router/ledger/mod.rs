@@ -24,6 +24,7 @@ mod prices;
 mod refusals;
 mod report;
 mod reservation;
+mod responses;
 mod settings;
 mod sole;
 mod spans;
@@ -56,6 +57,7 @@ pub use self::payers::Payers;
 use self::refusals::RefusalQuota;
 pub use self::report::{BudgetLine, LogLine, UsageLine, UsageQuery};
 pub use self::reservation::{Progress, Receipt, Reservation, Settlement};
+pub use self::responses::Found;
 use self::settings::{Limits, Settings};
 use self::sole::{Callers, Locks};
 pub use self::spans::Traced;
@@ -67,7 +69,7 @@ use crate::chat::{Fault, FaultKind, Microdollars};
 use crate::config::ledger::{AGENT_PREFIX, Level, Location, PERSON_PREFIX};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
-use crate::store::{Counts, Hold, Labels, Millis, Record, Store};
+use crate::store::{Counts, Hold, Labels, Memory, Millis, Record, Store};
 pub use crate::store::{Grouping, RequestId};
 
 /// How far a reader of the live tail may fall behind before it misses requests.
@@ -87,6 +89,8 @@ pub struct Ledger {
     leases: Leases,
     refusals: RefusalQuota,
     stored_turns: StoredTurns,
+    /// The responses that did not ask for the store.
+    unstored: Memory,
     metrics: Metrics,
     tail: broadcast::Sender<Arc<Record>>,
 }
@@ -127,6 +131,7 @@ impl Ledger {
             leases: Leases::default(),
             refusals: RefusalQuota::default(),
             stored_turns: StoredTurns::default(),
+            unstored: Memory::default(),
             metrics: Metrics::default(),
             tail: broadcast::Sender::new(TAIL_BACKLOG),
         }))

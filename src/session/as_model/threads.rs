@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::chat::{Chat, essence};
 use crate::blocking;
-use crate::event::{Ending, PromptId, SessionId};
+use crate::event::{Ending, Origin, PromptId, SessionId};
 use crate::session::{Error, Sessions, Target};
-use crate::transcript::{self, Located, Record};
+use crate::transcript::{self, Entry, Located, Record};
 
 /// An older conversation goes on as a new one.
 const MOST_THREADS: usize = 1000;
@@ -55,6 +55,7 @@ pub enum Plan {
     Begin,
 }
 
+#[derive(Default)]
 struct LastTurn {
     ending: Option<Ending>,
     reply: String,
@@ -143,7 +144,7 @@ impl Thread {
         })
     }
 
-    /// `None` if the conversation is gone, or someone else has gone on with it.
+    /// `None` if the conversation is gone, or another person or client has gone on with it.
     async fn last_turn(&self, sessions: &Sessions) -> Option<LastTurn> {
         let (place, prompt) = (sessions.locate(Target::Id(self.session)).await.ok()?, self.prompt);
         blocking::run(move || read_turn(&place.path, prompt)).await
@@ -151,19 +152,21 @@ impl Thread {
 }
 
 fn stored_thread(place: &Located) -> Option<Thread> {
-    let prompt = transcript::last_turn(&place.path).ok()??.prompt.prompt?;
+    let entries = transcript::last_entries(&place.path).ok()?.map_while(Result::ok);
+    let prompt = entries.filter(Entry::starts_turn).find(|entry| !is_jobs(entry))?.prompt?;
     let mark = Mark::from_key(prompt.key.as_deref()?)?;
     Some(Thread { session: place.id, prompt: prompt.id, mark, delivery: Arc::default() })
 }
 
 fn read_turn(path: &Path, prompt: PromptId) -> Option<LastTurn> {
-    let mut turn = LastTurn { ending: None, reply: String::new() };
+    let mut turn = LastTurn::default();
     for record in transcript::last_records(path).ok()? {
         match record.ok()? {
             // It waits for the end of the turn that it tries again.
             Record::Waiting(entry) if entry.prompt_id() == Some(prompt) => {
-                return Some(LastTurn { ending: None, reply: String::new() });
+                return Some(LastTurn::default());
             }
+            Record::Message(entry) if is_jobs(&entry) => turn = LastTurn::default(),
             Record::Message(entry) if entry.starts_turn() => {
                 return (entry.prompt_id() == Some(prompt)).then_some(turn);
             }
@@ -175,4 +178,9 @@ fn read_turn(path: &Path, prompt: PromptId) -> Option<LastTurn> {
         }
     }
     None
+}
+
+/// The client never sees a job's turn, so its history is the same after one.
+fn is_jobs(entry: &Entry) -> bool {
+    entry.prompt.as_ref().is_some_and(|prompt| matches!(prompt.origin, Origin::Job(_)))
 }

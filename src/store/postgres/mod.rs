@@ -27,7 +27,7 @@ use super::entries::new_revision;
 use super::usage::signed;
 use super::{
     Accounts, Blob, Blobs, Claim, Day, Digest, Entries, History, Hold, LogFilter, Millis, Period,
-    Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
+    Pool, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -162,27 +162,33 @@ impl Totals for Postgres {
 
 #[async_trait]
 impl Blobs for Postgres {
-    async fn blob(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
-        let sql = "SELECT body FROM crabtalk.cache WHERE key = $1 AND expires > $2";
-        let step = Step::new(sql).with(key.to_vec()).with(signed(now.0));
+    async fn blob(&self, pool: Pool, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        let sql = "SELECT body FROM crabtalk.cache WHERE key = $1 AND expires > $2 AND pool = $3";
+        let step = Step::new(sql).with(key.to_vec()).with(signed(now.0)).with(pool as i64);
         let found = self.lookups.query(TIMEOUT, step).await?;
         Ok(found.first().map(|row| row.try_get::<_, Vec<u8>>(0)).transpose()?.map(Bytes::from))
     }
 
     async fn put_blob(&self, blob: Blob, now: Millis, capacity: u64) -> Result<()> {
-        let step = Step::new("SELECT FROM crabtalk.cache_put($1, $2, $3, $4, $5)")
+        let step = Step::new("SELECT FROM crabtalk.cache_put($1, $2, $3, $4, $5, $6)")
             .with(blob.key.to_vec())
             .with(blob.body.to_vec())
             .with(signed(blob.expires.0))
             .with(signed(now.0))
-            .with(signed(capacity));
+            .with(signed(capacity))
+            .with(blob.pool as i64);
         self.lookups.query(TIMEOUT, step).await.map(drop)
     }
 
-    async fn clear_blobs(&self) -> Result<()> {
+    async fn clear_blobs(&self, pool: Pool) -> Result<()> {
         let mut session = self.reports.session(LONG_TIMEOUT).await?;
-        session.begin([Step::new("UPDATE crabtalk.cache_size SET bytes = 0")]).await?;
-        session.commit(vec![Step::new("DELETE FROM crabtalk.cache")]).await
+        session
+            .begin([Step::new("UPDATE crabtalk.cache_size SET bytes = 0 WHERE pool = $1")
+                .with(pool as i64)])
+            .await?;
+        session
+            .commit(vec![Step::new("DELETE FROM crabtalk.cache WHERE pool = $1").with(pool as i64)])
+            .await
     }
 }
 

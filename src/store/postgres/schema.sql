@@ -90,28 +90,31 @@ CREATE TABLE crabtalk.cache (
     id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     key     bytea  NOT NULL UNIQUE,
     expires bigint NOT NULL,
-    body    bytea  NOT NULL
+    body    bytea  NOT NULL,
+    pool    bigint NOT NULL -- 0 is the reply cache, 1 stored responses
 );
-CREATE TABLE crabtalk.cache_size (bytes bigint NOT NULL);
-INSERT INTO crabtalk.cache_size VALUES (0);
+CREATE INDEX ON crabtalk.cache (pool, id);
+CREATE TABLE crabtalk.cache_size (pool bigint PRIMARY KEY, bytes bigint NOT NULL);
+INSERT INTO crabtalk.cache_size VALUES (0, 0), (1, 0);
 
--- Stores a blob, then evicts the oldest while they are stale or too many.
-CREATE FUNCTION crabtalk.cache_put(new_key bytea, new_body bytea, new_expires bigint, moment bigint, capacity bigint)
+-- Stores a blob, then evicts the oldest of its pool while they are stale or too many.
+CREATE FUNCTION crabtalk.cache_put(new_key bytea, new_body bytea, new_expires bigint, moment bigint, capacity bigint, new_pool bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     total bigint;
     freed bigint;
 BEGIN
-    SELECT bytes INTO total FROM crabtalk.cache_size FOR UPDATE;
+    SELECT bytes INTO total FROM crabtalk.cache_size WHERE pool = new_pool FOR UPDATE;
     DELETE FROM crabtalk.cache WHERE key = new_key RETURNING length(body) INTO freed;
-    INSERT INTO crabtalk.cache (key, expires, body) VALUES (new_key, new_expires, new_body);
+    INSERT INTO crabtalk.cache (key, expires, body, pool) VALUES (new_key, new_expires, new_body, new_pool);
     total := total + length(new_body) - coalesce(freed, 0);
     LOOP
         DELETE FROM crabtalk.cache
-            WHERE id = (SELECT min(id) FROM crabtalk.cache) AND (expires <= moment OR total > capacity)
+            WHERE id = (SELECT min(id) FROM crabtalk.cache WHERE pool = new_pool)
+            AND (expires <= moment OR total > capacity)
             RETURNING length(body) INTO freed;
         EXIT WHEN NOT FOUND;
         total := total - freed;
     END LOOP;
-    UPDATE crabtalk.cache_size SET bytes = total;
+    UPDATE crabtalk.cache_size SET bytes = total WHERE pool = new_pool;
 END $$;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::store::batch::Batch;
 use crate::store::usage::{COLUMNS, UsageKey};
-use crate::store::{Counts, Day, Hold, Labels, Millis, Retention};
+use crate::store::{Counts, Day, Hold, Labels, Millis, Pool, Retention};
 
 /// Starts every key, and carries the version of their layout.
 const PREFIX: &str = "crabtalk:1:";
@@ -28,8 +28,12 @@ pub fn arguments(input: &str) -> (&str, u64, u64, &str) {
     (PREFIX, Millis::now().0, LEASE.as_millis() as u64, input)
 }
 
-pub fn cache_keys() -> [String; 3] {
-    ["bodies", "expiry", "size"].map(|part| name("cache:", part))
+pub fn cache_keys(pool: Pool) -> [String; 3] {
+    let kind = match pool {
+        Pool::Cache => "cache:",
+        Pool::Responses => "responses:",
+    };
+    ["bodies", "expiry", "size"].map(|part| name(kind, part))
 }
 
 /// A batch as the scripts add it to the usage, the spend and the log.

@@ -27,7 +27,7 @@ use super::entries::new_revision;
 use super::usage::UsageKey;
 use super::{
     Accounts, Blob, Blobs, Claim, Counts, Day, Digest, Entries, History, Hold, LogFilter, Millis,
-    Period, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
+    Period, Pool, Record, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -406,8 +406,8 @@ impl Totals for Redis {
 
 #[async_trait]
 impl Blobs for Redis {
-    async fn blob(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
-        let [bodies, expiry, _] = cache_keys();
+    async fn blob(&self, pool: Pool, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        let [bodies, expiry, _] = cache_keys(pool);
         let mut read = pipe();
         read.cmd("HGET").arg(bodies).arg(key.as_slice());
         read.cmd("ZSCORE").arg(expiry).arg(key.as_slice());
@@ -416,13 +416,13 @@ impl Blobs for Redis {
     }
 
     async fn put_blob(&self, blob: Blob, now: Millis, capacity: u64) -> Result<()> {
-        let mut call = CACHE.key(cache_keys().as_slice());
+        let mut call = CACHE.key(cache_keys(blob.pool).as_slice());
         call.arg(blob.key.as_slice()).arg(blob.body.as_ref());
         self.script(call.arg(blob.expires.0).arg(now.0).arg(capacity)).await
     }
 
-    async fn clear_blobs(&self) -> Result<()> {
-        self.command(cmd("UNLINK").arg(cache_keys().as_slice())).await
+    async fn clear_blobs(&self, pool: Pool) -> Result<()> {
+        self.command(cmd("UNLINK").arg(cache_keys(pool).as_slice())).await
     }
 }
 

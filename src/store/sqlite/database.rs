@@ -12,11 +12,15 @@ use crate::paths;
 use crate::store::batch::{Batch, Checkpoints};
 use crate::store::entries::new_revision;
 use crate::store::usage::{COLUMNS, signed, unsigned};
-use crate::store::{Blob, Day, Digest, Millis, Record, Retention, Snapshot, Swap};
+use crate::store::{Blob, Day, Digest, Millis, Pool, Record, Retention, Snapshot, Swap};
 
 /// Applied in order. `PRAGMA user_version` counts those that a file has had.
-const MIGRATIONS: &[&str] =
-    &[include_str!("schema.sql"), include_str!("running.sql"), include_str!("accounts.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema.sql"),
+    include_str!("running.sql"),
+    include_str!("accounts.sql"),
+    include_str!("pools.sql"),
+];
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Database(Connection);
@@ -110,32 +114,38 @@ impl Database {
         spent(&self.0, account, since)
     }
 
-    pub fn cache_get(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
-        let mut select =
-            self.0.prepare_cached("SELECT body FROM cache WHERE key = ?1 AND expires > ?2")?;
-        let body = select.query_row(params![key, signed(now.0)], |row| row.get::<_, Vec<u8>>(0));
+    pub fn cache_get(&self, pool: Pool, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        let mut select = self.0.prepare_cached(
+            "SELECT body FROM cache WHERE key = ?1 AND expires > ?2 AND pool = ?3",
+        )?;
+        let body = select
+            .query_row(params![key, signed(now.0), pool as i64], |row| row.get::<_, Vec<u8>>(0));
         Ok(body.optional()?.map(Bytes::from))
     }
 
     pub fn cache_put(&mut self, entry: &Blob, now: Millis, capacity: u64) -> Result<()> {
         let transaction = self.0.transaction()?;
         transaction.prepare_cached("DELETE FROM cache WHERE key = ?1")?.execute([entry.key])?;
-        let arguments = params![entry.key, signed(entry.expires.0), entry.body.as_ref()];
+        let pool = entry.pool as i64;
+        let arguments = params![entry.key, signed(entry.expires.0), entry.body.as_ref(), pool];
         transaction
-            .prepare_cached("INSERT INTO cache (key, expires, body) VALUES (?1, ?2, ?3)")?
+            .prepare_cached("INSERT INTO cache (key, expires, body, pool) VALUES (?1, ?2, ?3, ?4)")?
             .execute(arguments)?;
-        let evict_oldest = "DELETE FROM cache WHERE id = (SELECT min(id) FROM cache)
-                            AND (expires <= ?1 OR (SELECT cache_bytes FROM state) > ?2)";
-        while transaction
-            .prepare_cached(evict_oldest)?
-            .execute([signed(now.0), signed(capacity)])?
-            > 0
+        let evict_oldest =
+            "DELETE FROM cache WHERE id = (SELECT min(id) FROM cache WHERE pool = ?3)
+                            AND (expires <= ?1 OR (SELECT bytes FROM pools WHERE pool = ?3) > ?2)";
+        while transaction.prepare_cached(evict_oldest)?.execute([
+            signed(now.0),
+            signed(capacity),
+            pool,
+        ])? > 0
         {}
         Ok(transaction.commit()?)
     }
 
-    pub fn cache_clear(&self) -> Result<()> {
-        Ok(self.0.execute_batch("DELETE FROM cache")?)
+    pub fn cache_clear(&self, pool: Pool) -> Result<()> {
+        self.0.execute("DELETE FROM cache WHERE pool = ?1", [pool as i64])?;
+        Ok(())
     }
 
     pub fn entries(&self, known: Option<i64>) -> Result<Option<Snapshot>> {

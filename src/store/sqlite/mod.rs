@@ -26,7 +26,7 @@ use super::batch::{Batch, Checkpoints};
 use super::gate::{Gate, Spend};
 use super::{
     Accounts, Blob, Blobs, Claim, Day, Digest, Entries, History, Hold, LogFilter, Millis, Period,
-    Record, RequestId, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
+    Pool, Record, RequestId, Retention, Snapshot, Sums, Swap, Totals, UsageFilter, Verdict,
 };
 use crate::chat::Microdollars;
 
@@ -306,16 +306,16 @@ impl Totals for Sqlite {
 
 #[async_trait]
 impl Blobs for Sqlite {
-    async fn blob(&self, key: Digest, now: Millis) -> Result<Option<Bytes>> {
-        self.run(move |database, _| database.cache_get(key, now)).await
+    async fn blob(&self, pool: Pool, key: Digest, now: Millis) -> Result<Option<Bytes>> {
+        self.run(move |database, _| database.cache_get(pool, key, now)).await
     }
 
     async fn put_blob(&self, blob: Blob, now: Millis, capacity: u64) -> Result<()> {
         self.run(move |database, _| database.cache_put(&blob, now, capacity)).await
     }
 
-    async fn clear_blobs(&self) -> Result<()> {
-        self.run(|database, _| database.cache_clear()).await
+    async fn clear_blobs(&self, pool: Pool) -> Result<()> {
+        self.run(move |database, _| database.cache_clear(pool)).await
     }
 }
 

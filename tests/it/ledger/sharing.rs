@@ -49,3 +49,22 @@ fn keys_providers_cache_and_spend_are_shared_and_a_revoked_key_stops_within_a_se
         two.chat_as(&key).expect(401);
     });
 }
+
+#[test]
+fn a_stored_response_is_shared_and_the_cache_neither_pushes_it_out_nor_clears_it() {
+    on_every_server(|server| {
+        let provider = provider();
+        let settings = format!("{}[extensions.cache]\nmax_megabytes = 1", server.storage());
+        let home = home(&provider, &settings);
+        let (one, two) = (Gateway::on(&home), Gateway::on(&home));
+        let request = json!({"model": "m", "input": "long ".repeat(250_000), "store": true});
+        let id = one.call("POST", "/v1/responses", "", request).expect(200).json()["id"].take();
+        one.chat_as("").expect(200);
+        one.admin("DELETE", "/v1/cache", Value::Null).expect(204);
+
+        let path = format!("/v1/responses/{}", id.as_str().unwrap());
+        assert_eq!(two.call("GET", &path, "", Value::Null).expect(200).json()["id"], id);
+        two.call("DELETE", &path, "", Value::Null).expect(200);
+        one.call("GET", &path, "", Value::Null).expect(404);
+    });
+}

@@ -44,7 +44,7 @@ fn responses() -> Server {
         }),
         false => {
             let usage = json!({"input_tokens": 99_000, "output_tokens": 1000});
-            Reply::json(200, json!({"id": "resp_1", "output": [], "usage": usage}))
+            Reply::json(200, json!({"id": "resp_1", "store": true, "output": [], "usage": usage}))
         }
     })
 }

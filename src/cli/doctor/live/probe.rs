@@ -151,7 +151,7 @@ impl Probe {
     async fn ask_whole(self, Subject { router, model, .. }: &Subject<'_>) -> Result<String> {
         let call = ClientCall {
             id: RequestId::new(),
-            caller: &*router.ledger().agent(self.name()).await,
+            caller: &router.ledger().agent(self.name()).await,
             context: &CallContext::agent(self.name()),
             route: Route::Chat(Format::Chat),
             headers: &HeaderMap::new(),

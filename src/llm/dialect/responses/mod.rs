@@ -4,12 +4,14 @@ mod decode_reply;
 mod decode_request;
 mod encode_reply;
 mod encode_request;
+mod stored;
 mod toolset;
 
 pub use decode_reply::{ReplyReader, response_id};
 pub use decode_request::decode_request;
 pub use encode_reply::{ReplyWriter, write_failure};
 pub use encode_request::encode_request;
+pub use stored::{Response, Stored};
 pub use toolset::Toolset;
 
 use super::names;
