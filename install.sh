@@ -102,6 +102,13 @@ ensure_build_tools() {
     fi
 }
 
+# They save 3 MB, which every start would read. An older glibc cannot apply them.
+packed_relocations() {
+    glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null) || return 0
+    minor=${glibc#*.}
+    if [ "$arch" = x86_64 ] && [ "${minor%%.*}" -ge 36 ]; then echo ' -C link-arg=-Wl,-z,pack-relative-relocs'; fi
+}
+
 build() {
     ensure_build_tools
     for gpu in $gpus ''; do
@@ -116,7 +123,7 @@ build() {
         # A static program cannot load a driver.
         *-darwin | *cuda | *vulkan) static='' ;;
         # getrandom looks its function up with dlsym, which fails in a static program; it would then need /dev.
-        *-linux-*) static="$static --cfg getrandom_backend=\"linux_getrandom\"" ;;
+        *-linux-*) static="$static --cfg getrandom_backend=\"linux_getrandom\"$(packed_relocations)" ;;
     esac
     built=${CARGO_TARGET_DIR:-$checkout/target}
     # With this variable set, llama.cpp silently leaves out its AVX2 code.

@@ -42,7 +42,7 @@ pub async fn respond(state: &State, request: http::Request<Incoming>) -> Respons
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     }
-    if let Ok(id) = HeaderValue::try_from(id.to_string()) {
+    if let Ok(id) = HeaderValue::from_bytes(&id.text()) {
         if format == Some(Format::Messages) {
             headers.insert(const { HeaderName::from_static("request-id") }, id.clone());
         }

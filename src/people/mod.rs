@@ -159,15 +159,13 @@ impl People {
         &self,
         work: impl FnOnce(&mut Chats) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (path, held) = (self.home.chats(), self.chats.clone());
-        blocking::run(move || {
-            let mut held = held.lock();
-            let mut chats = held.take().map_or_else(|| Chats::read(&path), Ok)?;
+        blocking::here(|| {
+            let mut held = self.chats.lock();
+            let mut chats = held.take().map_or_else(|| Chats::read(&self.home.chats()), Ok)?;
             // After a failure the file is read again, as it may lack a change.
             let done = work(&mut chats)?;
             *held = Some(chats);
             Ok(done)
         })
-        .await
     }
 }

@@ -1,11 +1,12 @@
 //! Finds where an agent's prompt first differs from its previous one, by digests of their parts.
 
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
 
 use crate::chat::{Block, Content, MediaSource, Message, Reasoning, Request, Role};
 use crate::store::PromptChange;
@@ -95,9 +96,7 @@ impl Outline {
 }
 
 fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    FxBuildHasher.hash_one(value)
 }
 
 /// Without the cache marks, which move with every call.

@@ -1,10 +1,10 @@
 //! Who serves which model, and the order in which a request tries them.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use tokio::task::spawn_blocking;
 
 use super::backend::{Attempt, Backend, Local, Remote};
@@ -25,7 +25,7 @@ pub struct Table {
     /// The ledger's version of the dynamic providers that are built in.
     pub version: u64,
     /// Heaviest first.
-    deployments: HashMap<String, Vec<Arc<Deployment>>>,
+    deployments: FxHashMap<String, Vec<Arc<Deployment>>>,
     /// Longest pattern first, and then heaviest.
     wildcards: Vec<Arc<Wildcard>>,
     backends: Vec<Arc<dyn Backend>>,
@@ -428,7 +428,7 @@ mod tests {
              spare = { models = ['m'], weight = 0 }",
         )
         .await;
-        let mut wins = HashMap::<_, u32>::new();
+        let mut wins = FxHashMap::<_, u32>::default();
         for key in 0..1000 {
             let name = planner.lead(key).await.provider().name.clone();
             assert_eq!(planner.lead(key).await.provider().name, name);

@@ -3,10 +3,11 @@
 mod terms;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use bm25::{Embedder, EmbedderBuilder, Embedding, TokenEmbedding};
 
+use rustc_hash::FxHashMap;
 use terms::Tokenizer;
 
 /// The length at which a document is neither favoured nor penalised. It is fixed, so that adding a
@@ -80,8 +81,8 @@ impl Weights {
 pub struct Index<T> {
     /// `bm25::Scorer` scores every document that shares a term with the query, which for a common
     /// word is all of them. These lists let a query stop after a term's best documents.
-    postings: HashMap<u64, BTreeSet<Posting>>,
-    documents: HashMap<DocumentId, (T, Weights)>,
+    postings: FxHashMap<u64, BTreeSet<Posting>>,
+    documents: FxHashMap<DocumentId, (T, Weights)>,
     next: u32,
 }
 
@@ -103,7 +104,7 @@ struct Wanted<'a> {
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        Self { postings: HashMap::new(), documents: HashMap::new(), next: 0 }
+        Self { postings: FxHashMap::default(), documents: FxHashMap::default(), next: 0 }
     }
 }
 
@@ -176,8 +177,10 @@ impl<T> Index<T> {
 
 /// Partial scores from the head of each term's postings. Rare terms come first and leave what they
 /// do not spend to the common ones.
-fn estimate(query: &[Wanted]) -> HashMap<DocumentId, f32> {
-    let mut scores = HashMap::new();
+fn estimate(query: &[Wanted]) -> FxHashMap<DocumentId, f32> {
+    let postings: usize = query.iter().map(|wanted| wanted.postings.len()).sum();
+    let mut scores = FxHashMap::default();
+    scores.reserve(postings.min(POSTING_BUDGET));
     let mut budget = POSTING_BUDGET;
     for (done, Wanted { postings, rarity, .. }) in query.iter().enumerate() {
         let share = postings.len().min(budget / (query.len() - done));

@@ -39,7 +39,7 @@ pub async fn project_settings(home: Home, env: Env, cwd: PathBuf, is_first: bool
         };
         Ok(Found { settings: None, notice })
     };
-    blocking::run(find).await.unwrap_or_else(|error| Found {
+    blocking::here(find).unwrap_or_else(|error| Found {
         settings: None,
         notice: Some(format!("this project's hooks and MCP servers do not run: {error:#}")),
     })

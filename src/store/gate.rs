@@ -2,10 +2,11 @@
 //!
 //! PostgreSQL's store fills a gate from rows that it has locked. `redis/admit.lua` has the same rules.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Day, Hold, Millis, Record, Verdict};
@@ -17,7 +18,7 @@ const WINDOW_SECONDS: u64 = 61;
 
 #[derive(Default)]
 pub(super) struct Gate {
-    accounts: HashMap<Arc<str>, Account>,
+    accounts: FxHashMap<Arc<str>, Account>,
 }
 
 #[derive(Default)]

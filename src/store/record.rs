@@ -25,6 +25,14 @@ impl RequestId {
     pub fn started(self) -> Millis {
         Millis((self.0 >> 64) as u64)
     }
+
+    /// `req_` and 28 hexadecimal digits. Every request writes it twice, and `write!` is far slower.
+    pub fn text(self) -> [u8; 32] {
+        std::array::from_fn(|at| match b"req_".get(at) {
+            Some(letter) => *letter,
+            None => b"0123456789abcdef"[(self.0 >> (4 * (31 - at))) as usize % 16],
+        })
+    }
 }
 
 impl Default for RequestId {
@@ -35,7 +43,7 @@ impl Default for RequestId {
 
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "req_{:028x}", self.0)
+        f.write_str(str::from_utf8(&self.text()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -120,8 +120,13 @@ pub fn read_request<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Fault> 
 
 /// Reads a provider's reply, or one event of it.
 pub fn read_reply<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Fault> {
-    serde_json::from_slice(data)
-        .map_err(|error| Fault::upstream(format!("the provider's reply is unreadable: {error}")))
+    // One check of the whole is much faster than serde_json's check of each string.
+    let text = simdutf8::basic::from_utf8(data).map_err(unreadable)?;
+    serde_json::from_str(text).map_err(unreadable)
+}
+
+pub fn unreadable(cause: impl fmt::Display) -> Fault {
+    Fault::upstream(format!("the provider's reply is unreadable: {cause}"))
 }
 
 /// Tool arguments as a JSON object. What a model wrote that is not one is kept inside one.

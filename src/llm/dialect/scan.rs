@@ -166,7 +166,7 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
             // A string that does not close runs into these zeros, and is refused there.
             None => {
                 let mut block = [0; BLOCK];
-                block.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
+                block.get_mut(..rest.len())?.copy_from_slice(rest);
                 stops_in(&block)
             }
         };

@@ -13,10 +13,13 @@ use serde_json::value::RawValue;
 use super::body::Key;
 use super::estimate::{Meter, estimate_body_tokens};
 use super::format::Native;
+use super::scan::{self, Member};
 use super::sse::{self, Frame};
 use super::stored_id::StoredId;
 use super::{anthropic, error, gemini, json, openai, responses};
 use crate::chat::{Charges, Fault, Usage};
+
+const MAX_MEMBERS: usize = 4096;
 
 struct Keys {
     kind: Key,
@@ -70,19 +73,42 @@ struct TapState {
 }
 
 /// The members that matter of a reply or an event. Their shapes are not held against it.
-#[derive(Deserialize)]
+#[derive(Default)]
 struct Peek<'a> {
-    #[serde(borrow)]
-    usage: Option<&'a RawValue>,
-    error: Option<IgnoredAny>,
-    #[serde(borrow)]
-    service_tier: Option<&'a RawValue>,
-    #[serde(borrow)]
-    message: Option<&'a RawValue>,
-    #[serde(borrow)]
-    response: Option<&'a RawValue>,
-    #[serde(borrow)]
-    choices: Option<&'a RawValue>,
+    usage: Option<&'a [u8]>,
+    error: Option<&'a [u8]>,
+    service_tier: Option<&'a [u8]>,
+    /// The `message` or the `response` that an event wraps.
+    inner: Option<&'a [u8]>,
+    choices: Option<&'a [u8]>,
+}
+
+impl<'a> Peek<'a> {
+    fn of(data: &'a [u8]) -> Result<Self, Fault> {
+        let (members, _) = scan::members(data, MAX_MEMBERS, |_| {}).map_err(|_| {
+            let cause = json::read_reply::<IgnoredAny>(data).err();
+            cause.unwrap_or_else(|| json::unreadable("it is no object, or nests too deep"))
+        })?;
+        let mut peek = Self::default();
+        for Member { key, value } in members {
+            let slot = match data.get(key).unwrap_or_default() {
+                b"\"usage\"" => &mut peek.usage,
+                b"\"error\"" => &mut peek.error,
+                b"\"service_tier\"" => &mut peek.service_tier,
+                b"\"message\"" | b"\"response\"" => &mut peek.inner,
+                b"\"choices\"" => &mut peek.choices,
+                _ => continue,
+            };
+            *slot = slot.or(data.get(value).filter(|value| *value != b"null"));
+        }
+        Ok(peek)
+    }
+
+    /// Moonshot puts it there.
+    fn usage_of_first_choice(&self) -> Option<&'a [u8]> {
+        let first = *lenient::<Vec<&RawValue>>(self.choices?)?.first()?;
+        Self::of(first.get().as_bytes()).ok()?.usage
+    }
 }
 
 impl Tap {
@@ -344,22 +370,20 @@ impl TapState {
 
     /// Fails on an error, and says whether there was usage.
     fn peek(&mut self, data: &[u8]) -> Result<bool, Fault> {
-        let peek: Peek = json::read_reply(data)?;
+        let peek = Peek::of(data)?;
         if peek.error.is_some() {
             return Err(error::in_band("", data));
         }
-        let inner = peek.message.or(peek.response).filter(|_| peek.usage.is_none());
-        let Peek { usage: counts, service_tier, choices, .. } =
-            inner.and_then(lenient).unwrap_or(peek);
-        // Moonshot puts it in the choice.
-        let counts = counts.or_else(|| lenient::<Vec<Peek>>(choices?)?.first()?.usage);
+        let inner = peek.inner.filter(|_| peek.usage.is_none());
+        let peek = inner.and_then(|inner| Peek::of(inner).ok()).unwrap_or(peek);
+        let counts = peek.usage.or_else(|| peek.usage_of_first_choice());
         let charges = &mut self.meter.charges;
         let usage = match self.format {
             Native::Messages => {
                 counts.and_then(lenient).map(|later| self.claude_usage.update(later, charges))
             }
             _ => counts.and_then(lenient::<openai::Counts>).map(|counts| {
-                counts.itemize(service_tier.and_then(lenient), charges);
+                counts.itemize(peek.service_tier.and_then(lenient), charges);
                 if self.format == Native::Responses {
                     let searches = KEYS.kind.strings(data).filter(|it| *it == b"web_search_call");
                     charges.searches = searches.count() as u64;
@@ -378,6 +402,6 @@ fn plain_chat_length(run: &[u8]) -> usize {
     notable.min().map_or(run.len(), |at| sse::split_whole(run.split_at(at).0, 0).0.len())
 }
 
-fn lenient<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
-    serde_json::from_str(json.get()).ok()
+fn lenient<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
+    json::read_reply(json).ok()
 }

@@ -11,7 +11,6 @@ mod sign_in;
 mod sigv4;
 mod vertex;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -25,6 +24,7 @@ use fault::secret_header;
 pub use headers::relays_header;
 pub use models::list_models;
 pub use ollama::ollama_window;
+use rustc_hash::FxHashMap;
 use sign_in::{Credential, Grant, SignIn};
 
 use super::dialect::{self, Dialect, Format, Target};
@@ -43,7 +43,7 @@ pub struct Upstream {
     sign_in: SignIn,
     /// Whether a Responses client's request can be forwarded as it is.
     serves_responses: bool,
-    models: RwLock<HashMap<String, ModelCache>>,
+    models: RwLock<FxHashMap<String, ModelCache>>,
 }
 
 struct ModelCache {

@@ -1,9 +1,10 @@
 //! The keys and providers of the config and the store as one snapshot.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use http::HeaderMap;
+use rustc_hash::FxHashMap;
 use subtle::ConstantTimeEq;
 
 use super::caller::{Caller, digest, presented_secrets};
@@ -24,7 +25,7 @@ pub struct Catalog {
     pub providers: Arc<Vec<Provider>>,
     /// `None` until the store has answered once.
     pub entries: Option<Arc<Snapshot>>,
-    callers: HashMap<Digest, Arc<Caller>>,
+    callers: FxHashMap<Digest, Arc<Caller>>,
     anonymous: Arc<Caller>,
     listings: Listings,
     /// A dynamic key exists or once did, or the address is public. Removing the last key must not
@@ -47,7 +48,7 @@ impl Catalog {
                     .map(|(name, it)| (name.clone(), (it.clone(), Source::Config))),
             )
             .collect();
-        let accounts: HashMap<_, _> = teams
+        let accounts: FxHashMap<_, _> = teams
             .iter()
             .map(|(name, (team, _))| (name, Arc::new(Caller::of_team(name, team))))
             .collect();
@@ -62,7 +63,7 @@ impl Catalog {
                 .map(|name| accounts.get(name).cloned().unwrap_or_else(|| barred(name)));
             Caller::with_key(key, secret, &settings).in_team(team)
         };
-        let (mut keys, mut callers) = (Vec::new(), HashMap::new());
+        let (mut keys, mut callers) = (Vec::new(), FxHashMap::default());
         for key in &settings.keys {
             let secret = digest(key.key.expose().as_bytes());
             callers.insert(secret, Arc::new(caller(key, secret)));

@@ -1,9 +1,9 @@
 //! What each model costs at each provider: the config's word, else the catalogue's.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
 use crate::catalogue::{Price, Retirement};
@@ -41,7 +41,7 @@ impl Listing {
 
 /// Filled as models are called, so that a start reads nothing of the catalogue.
 #[derive(Default)]
-pub struct Listings(RwLock<HashMap<String, HashMap<String, Listing>>>);
+pub struct Listings(RwLock<FxHashMap<String, FxHashMap<String, Listing>>>);
 
 impl Listings {
     pub fn of(&self, settings: &Settings, provider: &Provider, model: &str) -> Listing {

@@ -83,8 +83,11 @@ impl Database {
         if retention.records > 0 {
             let mut insert =
                 transaction.prepare_cached("INSERT INTO log (at, record) VALUES (?1, ?2)")?;
+            let mut json = Vec::new();
             for record in &batch.records {
-                insert.execute(params![signed(record.at.0), serde_json::to_string(record)?])?;
+                json.clear();
+                serde_json::to_writer(&mut json, record)?;
+                insert.execute(params![signed(record.at.0), str::from_utf8(&json)?])?;
             }
         }
         let oldest =

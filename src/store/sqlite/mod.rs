@@ -7,7 +7,6 @@ mod database;
 mod durability;
 mod reader;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +15,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashSet;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -58,7 +58,7 @@ struct Books {
     unwritten: Batch,
     /// Written in one transaction with `unwritten`, so that no request is in both tables.
     checkpoints: Checkpoints,
-    checkpointed: HashSet<RequestId>,
+    checkpointed: FxHashSet<RequestId>,
     retention: Retention,
     writer_running: bool,
 }
@@ -171,7 +171,7 @@ fn write(database: &mut Database, books: &Mutex<Books>) -> Result<u32> {
     }
     let now = batch.records.back().map(|newest| newest.at).unwrap_or_default();
     // Busy accounts are kept fresh here, so that their calls never wait for the file.
-    for account in batch.records.iter().flat_map(|it| it.accounts()).collect::<HashSet<_>>() {
+    for account in FxHashSet::from_iter(batch.records.iter().flat_map(|it| it.accounts())) {
         let since = books.lock().gate.spend(account).map(|spend| spend.since);
         since.map(|since| read_spend(database, books, account, since, now)).transpose()?;
     }

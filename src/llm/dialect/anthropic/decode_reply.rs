@@ -34,12 +34,12 @@ struct Item<'a> {
     message: Option<Opening>,
     stop_reason: Option<String>,
     stop_sequence: Option<String>,
-    usage: Option<Counts>,
+    usage: Option<Box<Counts>>,
 }
 
 #[derive(Deserialize)]
 struct Opening {
-    usage: Option<Counts>,
+    usage: Option<Box<Counts>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,9 +145,9 @@ impl ReplyReader {
         reply.close_block(index);
     }
 
-    fn count(&mut self, counts: Option<Counts>, reply: &mut Assembler) {
+    fn count(&mut self, counts: Option<Box<Counts>>, reply: &mut Assembler) {
         if let Some(counts) = counts {
-            let usage = self.counts.update(counts, &mut reply.meter.charges);
+            let usage = self.counts.update(*counts, &mut reply.meter.charges);
             reply.usage(usage);
         }
     }
