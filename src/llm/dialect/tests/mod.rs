@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::chat::{
-    Block, Content, Event, FaultKind, Message, Reply, Request, StopReason, ToolCall, Usage,
+    Block, Content, Event, Fault, FaultKind, Message, Reply, Request, StopReason, ToolCall, Usage,
 };
 use crate::config::provider::{Rules, SamplingRule, Thinking};
 
