@@ -272,11 +272,11 @@ fn reasoning_that_the_prompt_opens_is_reasoning_unless_it_is_turned_off() {
 fn a_forced_call_leaves_room_for_reasoning_only_when_that_is_asked_for() {
     let forced =
         Request { tool_choice: ToolChoice::Required, ..request(vec![Message::user("Hi")]) };
-    assert_eq!(render(&with_tools(HERMES, ""), &forced).parser.open_thought(), None);
+    assert!(render(&with_tools(HERMES, ""), &forced).parser.open_thought().is_none());
     let thoughtful = Request { reasoning: Some(Reasoning::Budget(50)), ..forced };
     let prompt = render(&with_tools(HERMES, ""), &thoughtful);
     assert_eq!(
-        (prompt.parser.open_thought(), prompt.thinking_budget),
+        (prompt.parser.open_thought().map(|it| it.close), prompt.thinking_budget),
         (Some("</think>"), Some(50))
     );
 }
