@@ -226,7 +226,7 @@ proptest! {
 #[test]
 fn a_stream_that_is_dropped_is_billed_for_the_output_so_far() {
     let bytes = stream_of(Dialect::Messages, &reply("Hm.", &"word ".repeat(80)), false);
-    let end = memchr::memmem::find(&bytes, b"tool_use").unwrap();
+    let end = memchr::memmem::find(&bytes, br#""tool_use""#).unwrap();
     for format in FORMATS {
         // The text is 83 tokens of `o200k_base`.
         let billed = relay(format, Dialect::Messages, &[&bytes[..end]]).2.output;
