@@ -1,4 +1,6 @@
-"""An instant model provider on loopback. The first segment of the path chooses the reply.
+"""An instant model provider on loopback.
+
+The first segment of the path names the reply. Under /v1, the request's model does.
 
 usage: benches/provider.py PORT
 """
@@ -10,11 +12,23 @@ import sys
 from typing import cast
 
 EVENTS = 200
+# Real names, so that a gateway finds them in its own price list.
+MODELS = {
+    "plain": "gpt-4o-mini",
+    "stream": "gpt-4o",
+    "chunked": "gpt-4.1",
+    "slow": "gpt-4.1-mini",
+    "claude": "claude-haiku-4-5",
+    "claude-stream": "claude-sonnet-4-6",
+}
+REPLY_NAMES = {model.encode(): name.encode() for name, model in MODELS.items()}
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
 STREAM_END = b"0\r\n\r\n"
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+MODEL = re.compile(rb'"model": ?"([^"]+)"')
+NOT_FOUND = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 
 
 def compact(value: object) -> bytes:
@@ -78,13 +92,15 @@ REPLIES = {
     ),
     # An OTLP collector that keeps nothing.
     b"traces": b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n",
+    b"health": plain({"status": "ok"}),
     b"stream": STREAM_HEAD + chunk(b"".join(OPENAI_STREAM)) + STREAM_END,
     b"chunked": STREAM_HEAD + b"".join(map(chunk, OPENAI_STREAM)) + STREAM_END,
     b"claude": plain(claude_message([{"type": "text", "text": "A word"}], "end_turn")),
     b"claude-stream": STREAM_HEAD + chunk(b"".join(CLAUDE_STREAM)) + STREAM_END,
 }
+LISTING = plain({"data": [{"id": model, "object": "model"} for model in MODELS.values()]})
 
-# Streams under /slow stay open. /tick gives each another event, and /release ends them.
+# Slow streams stay open. /tick gives each another event, and /release ends them.
 held: list[asyncio.WriteTransport] = []
 
 
@@ -98,11 +114,21 @@ class Provider(asyncio.Protocol):
         end = self.request.find(b"\r\n\r\n") + 4
         if length := LENGTH.search(self.request, 0, end):
             is_whole = len(self.request) == end + int(length[1])
-        else:
+        elif self.request.startswith(b"POST"):
             is_whole = self.request.endswith(b"\r\n" + STREAM_END)
+        else:
+            is_whole = len(self.request) == end
         if is_whole:
-            self.answer(self.request[:end].split(b"/", 2)[1])
+            self.route(self.request[:end].split(b" ", 2)[1])
             self.request = b""
+
+    def route(self, path: bytes) -> None:
+        if path == b"/v1/models":
+            self.transport.write(LISTING)
+        elif path.startswith(b"/v1/") and (model := MODEL.search(self.request)):
+            self.answer(REPLY_NAMES.get(model[1], b""))
+        else:
+            self.answer(path[1:].partition(b"/")[0])
 
     def answer(self, name: bytes) -> None:
         if name in REPLIES:
@@ -110,11 +136,13 @@ class Provider(asyncio.Protocol):
         elif name == b"slow":
             self.transport.write(STREAM_HEAD + chunk(WORDS[0]))
             held.append(self.transport)
-        else:
+        elif name in (b"tick", b"release"):
             data = chunk(WORDS[0]) if name == b"tick" else chunk(b"".join(ENDING)) + STREAM_END
             for transport in held:
                 transport.write(data)
             self.transport.write(plain(len(held)))
+        else:
+            self.transport.write(NOT_FOUND)
 
 
 async def main() -> None:

@@ -1,6 +1,5 @@
 """Starts each proxy in front of the instant provider, and reads what it costs from /proc."""
 
-import json
 import os
 import shutil
 import signal
@@ -9,35 +8,57 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from provider import MODELS
+
 KEY = "sk-bench-0123456789"
-# Each model has a provider of its own, whose path tells provider.py how to reply.
-MODELS = ["plain", "stream", "chunked", "slow", "claude", "claude-stream"]
 START_SECONDS = 300
+MEMORY = 'kind = "memory"'
+
+
+class Failed(Exception):
+    """A server did not start, or did not answer as it should."""
+
+
+def family(pid: int) -> list[int]:
+    """A process and all its descendants."""
+    found = [pid]
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        # A thread may end meanwhile.
+        with suppress(OSError):
+            for child in listing.read_text().split():
+                found += family(int(child))
+    return found
 
 
 @dataclass(frozen=True)
 class Server:
     pid: int
     port: int
-    # A server that does not read the body needs the model in the path.
-    routes_by_path: bool
+    path_prefix: str = ""
+    model_prefix: str = ""
 
-    def url(self, model: str) -> str:
-        prefix = f"/{model}" if self.routes_by_path else ""
-        return f"http://127.0.0.1:{self.port}{prefix}/v1/chat/completions"
+    @property
+    def origin(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def url(self, route: str) -> str:
+        return f"{self.origin}{self.path_prefix}/v1/{route}"
+
+    def proc_files(self, name: str) -> list[str]:
+        return [Path(f"/proc/{pid}/{name}").read_text() for pid in family(self.pid)]
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        rows = (stat.rpartition(")")[2].split() for stat in self.proc_files("stat"))
+        return sum(int(row[11]) + int(row[12]) for row in rows) / os.sysconf("SC_CLK_TCK")
 
     def kilobytes(self, field: str) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0])
+        rests = (status.partition(f"{field}:")[2] for status in self.proc_files("status"))
+        return sum(int(rest.split()[0]) for rest in rests if rest)
 
 
 Running = AbstractContextManager[Server]
@@ -55,23 +76,32 @@ def is_listening(port: int) -> bool:
 
 @contextmanager
 def launch(
-    command: list[str | Path],
-    port: int,
+    command: Sequence[str | Path],
+    port: int | None,
     config: str = "",
-    routes_by_path: bool = False,
     variables: dict[str, str] | None = None,
+    config_name: str = "config",
 ) -> Iterator[Server]:
-    """Runs `command` in an empty home that holds the file `config`, with no way off loopback."""
-    with tempfile.TemporaryDirectory() as home, open(f"{home}/log", "w+") as log:
-        Path(home, "config").write_text(config)
+    """Runs `command` in an empty home that holds its config, with no way off loopback.
+
+    Without a `port`, the server chooses one and writes it to the file `port`.
+    """
+    with (
+        tempfile.TemporaryDirectory() as home,
+        open(f"{home}/log", "w+") as log,
+        socket.socket() as dead_end,
+    ):
+        Path(home, config_name).write_text(config)
+        Path(home, "port").write_text(str(port or ""))
+        # It never listens, so whatever is sent to this proxy is refused.
+        dead_end.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
         env = {
             "HOME": home,
             "PATH": os.environ["PATH"],
-            "HTTPS_PROXY": "http://127.0.0.1:1",
+            "HTTP_PROXY": proxy,
+            "HTTPS_PROXY": proxy,
             "NO_PROXY": "127.0.0.1",
-            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-            "LITELLM_LOG": "ERROR",
             **(variables or {}),
         }
         process = subprocess.Popen(
@@ -79,20 +109,22 @@ def launch(
         )
         try:
             deadline = time.monotonic() + START_SECONDS
-            while not is_listening(port):
+            while not ((chosen := Path(home, "port").read_text()) and is_listening(int(chosen))):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"{command[0]} did not start:\n{Path(log.name).read_text()}")
+                    raise Failed(f"{command[0]} did not start:\n{Path(log.name).read_text()}")
                 time.sleep(0.05)
-            yield Server(process.pid, port, routes_by_path)
+            yield Server(process.pid, int(chosen))
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                for pid in family(process.pid):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
                 process.wait()
 
 
 def provider() -> Running:
     port, script = free_port(), Path(__file__).resolve().with_name("provider.py")
-    return launch([sys.executable, script, str(port)], port, routes_by_path=True)
+    return launch([sys.executable, script, str(port)], port)
 
 
 def redis() -> Running:
@@ -139,17 +171,25 @@ def nginx(upstream: Server) -> Running:
                 }}
             }}
         }}"""
-    command: list[str | Path] = ["nginx", "-e", "stderr", "-p", ".", "-c", "config"]
-    return launch(command, port, config, routes_by_path=True)
+    return launch(["nginx", "-e", "stderr", "-p", ".", "-c", "config"], port, config)
+
+
+def vendor(model: str) -> str:
+    return "anthropic" if model.startswith("claude") else "openai"
+
+
+def models_of(kind: str) -> list[str]:
+    return [model for model in MODELS.values() if vendor(model) == kind]
 
 
 def gateway(
     binary: Path,
     upstream: Server,
-    storage: str = 'kind = "memory"',
+    storage: str = "",
     variables: dict[str, str] | None = None,
+    has_catalogue: bool = True,
 ) -> Running:
-    """CrabTalk or crabllm, on the same config: a key, a rate limit, usage and a budget."""
+    """CrabTalk or crabllm, on the same config: a key, a rate limit, usage, prices and a budget."""
     port = free_port()
     config = f"""
         listen = "127.0.0.1:{port}"
@@ -161,41 +201,19 @@ def gateway(
         requests_per_minute = 1000000000
         [extensions.usage]
         [extensions.budget]
-        default_budget = 100000000.0
-        [storage]
-        {storage}"""
-    for model in MODELS:
+        default_budget = 100000000.0"""
+    if storage:
+        config += f"\n[storage]\n{storage}"
+    for kind in ["openai", "anthropic"]:
         config += f"""
-            [providers.{model}]
-            kind = "{"anthropic" if "claude" in model else "openai"}"
-            base_url = "http://127.0.0.1:{upstream.port}/{model}/v1"
+            [providers.{kind}]
+            kind = "{kind}"
+            base_url = "{upstream.origin}/v1"
             api_key = "unused"
-            models = ["{model}"]
-            [pricing.{model}]
+            models = {models_of(kind)}"""
+    for model in [] if has_catalogue else MODELS.values():
+        config += f"""
+            [pricing."{model}"]
             prompt_cost_per_million = 1.0
             completion_cost_per_million = 2.0"""
-    return launch([binary, "serve", "--config", "config"], port, config, variables=variables)
-
-
-def litellm(binary: Path, upstream: Server) -> Running:
-    """With a master key only, since its limits and budgets need PostgreSQL."""
-    port = free_port()
-    models = [
-        {
-            "model_name": model,
-            "litellm_params": {
-                "model": "anthropic/claude-sonnet-4-5",
-                "api_base": f"http://127.0.0.1:{upstream.port}/{model}",
-                "api_key": "unused",
-            },
-        }
-        for model in MODELS
-        if "claude" in model
-    ]
-    config = {
-        "model_list": models,
-        "litellm_settings": {"telemetry": False},
-        "general_settings": {"master_key": KEY},
-    }
-    command: list[str | Path] = [binary, "--config", "config", "--host", "127.0.0.1"]
-    return launch([*command, "--port", str(port)], port, json.dumps(config))
+    return launch([binary, "serve", "--config", "config"], port, config, variables)
