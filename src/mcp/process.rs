@@ -23,7 +23,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Spec;
 use crate::paths::Home;
 use crate::search::excerpt;
-use crate::spawn;
 
 /// Well over rmcp's 16 MiB, which fails the one call; a line this long ends the connection.
 const LINE_BYTES: usize = 64 << 20;
@@ -203,8 +202,8 @@ impl ProcessGroup {
         shell.env("PATH", "/usr/bin:/bin").process_group(0);
         let watchdog = shell
             .stdin(Stdio::piped())
-            .stdout(spawn::no_output())
-            .stderr(spawn::no_output())
+            .stdout(crate::spawn::no_output())
+            .stderr(crate::spawn::no_output())
             .spawn()?;
         let id = watchdog.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
         let group = id.ok_or(io::ErrorKind::NotFound)?;

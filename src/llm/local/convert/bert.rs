@@ -136,8 +136,10 @@ impl Settings {
                 header.set(&format!("tokenizer.ggml.normalizer.{key}"), value);
             }
         }
-        header
-            .set("tokenizer.ggml.token_type", Vec::from_iter(tokens.iter().map(|it| it.1 as i32)));
+        header.set(
+            "tokenizer.ggml.token_type",
+            Vec::from_iter(tokens.iter().map(|it| i64::from(it.1) as i32)),
+        );
         header.set("tokenizer.ggml.tokens", Vec::from_iter(tokens.iter().map(|it| it.0.as_str())));
         Ok(())
     }

@@ -149,7 +149,8 @@ impl Draft<'_> {
     fn new(file: &'static str, name: &str) -> Self {
         let mut header = Header::default();
         header.set("general.name", name);
-        header.set("general.file_type", sys::LLAMA_FTYPE_MOSTLY_Q8_0);
+        // C's enums are signed on Windows and unsigned elsewhere, but the field has one type.
+        header.set("general.file_type", i64::from(sys::LLAMA_FTYPE_MOSTLY_Q8_0) as u32);
         header.set("general.quantization_version", 2_u32);
         Self { file, header, tensors: Vec::new() }
     }

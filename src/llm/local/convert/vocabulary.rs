@@ -100,7 +100,7 @@ impl Tokenizer {
         }
         header.set(
             "tokenizer.ggml.token_type",
-            tokens.iter().map(|(_, kind)| *kind as i32).collect::<Vec<_>>(),
+            tokens.iter().map(|(_, kind)| i64::from(*kind) as i32).collect::<Vec<_>>(),
         );
         header.set("tokenizer.ggml.tokens", texts);
         Ok(())
