@@ -198,6 +198,17 @@ def test_a_resent_history_is_one_conversation_and_an_edit_is_another(app, househ
         assert len(app.conversations()) == count
 
 
+def test_documents_that_an_app_puts_above_a_message_do_not_split_its_conversation(app):
+    above = "### Task:\nUse these.\n<context>\nTide tables\n</context>\n\n"
+    app.replies += [calls("bash", command="echo 41"), says("Ok."), *[says("Ok.")] * 3]
+    app.chat(above + "Read\nthem")
+    app.chat("Burn\nthem", "Ok.", "On")
+    assert app.results() == []
+    app.chat("Read\nthem", "Ok.", above + "And then?")
+    app.chat("Read\nthem", "Ok.", "And then?", "Ok.", "Thanks")
+    assert app.results()[0].strip() == "41" and len(app.conversations()) == 2
+
+
 def test_chats_that_begin_alike_stay_apart_and_so_do_keys(app, household):
     for word in ("left", "right"):
         app.replies += [calls("bash", command=f"echo {word}"), says(f"Went {word}.")]

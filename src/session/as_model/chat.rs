@@ -16,8 +16,18 @@ pub struct Chat {
     pub history: Vec<Message>,
     /// Of the history and the message.
     pub asked: u128,
-    /// What `asked` was in the request before this one, and the essence of the reply to that.
-    pub previous: Option<(u128, String)>,
+    /// Of the history and the message's last line.
+    pub tail: u128,
+    pub previous: Option<Exchange>,
+}
+
+/// The request before this one, as the history has it.
+pub struct Exchange {
+    pub asked: u128,
+    pub tail: u128,
+    pub text: String,
+    /// Its essence.
+    pub reply: String,
 }
 
 /// Open WebUI asks the chat's model for titles, tags, follow-ups, search terms, completions, an
@@ -54,14 +64,17 @@ impl Chat {
         let (mut digest, mut previous) = (Context::new(&SHA256), None);
         for message in &history {
             if message.role == Role::User {
+                let (tail, text) = (tail_of(&digest, message), message.text().trim().to_owned());
                 add_prompt(&mut digest, message);
-                previous = Some((finish(digest.clone()), String::new()));
+                let asked = finish(digest.clone());
+                previous = Some(Exchange { asked, tail, text, reply: String::new() });
             } else {
                 let reply = essence(&message.text());
                 digest.update(reply.as_bytes());
-                previous.iter_mut().for_each(|(_, so_far)| so_far.push_str(&reply));
+                previous.iter_mut().for_each(|it: &mut Exchange| it.reply.push_str(&reply));
             }
         }
+        let tail = tail_of(&digest, &last);
         add_prompt(&mut digest, &last);
         let mut of_instructions = Context::new(&SHA256);
         of_instructions.update(instructions.as_bytes());
@@ -77,6 +90,7 @@ impl Chat {
             instructions_digest: finish(of_instructions),
             history,
             asked: finish(digest),
+            tail,
             previous,
         })
     }
@@ -121,6 +135,13 @@ fn add_prompt(digest: &mut Context, message: &Message) {
         }
     }
     digest.update(b"\xff");
+}
+
+fn tail_of(history: &Context, message: &Message) -> u128 {
+    let (mut digest, text) = (history.clone(), message.text());
+    digest.update(b"\xff");
+    digest.update(text.trim().lines().next_back().unwrap_or_default().trim().as_bytes());
+    finish(digest)
 }
 
 fn finish(digest: Context) -> u128 {

@@ -119,7 +119,8 @@ impl Asker {
             Some(thread) => thread.session,
             None => self.create(std::mem::take(&mut chat.history)).await.map_err(refusal)?,
         };
-        let mark = Mark { asked: chat.asked, instructions: chat.instructions_digest };
+        let mark =
+            Mark { asked: chat.asked, tail: chat.tail, instructions: chat.instructions_digest };
         let told = earlier.as_ref().map(|thread| thread.mark.instructions);
         let submitted =
             match sessions.submit(Target::Id(session), self.submission(chat, mark, told)).await {

@@ -17,6 +17,7 @@ pub struct Listener {
     events: Subscription,
     /// Hanging up cancels the turn.
     can_stop: bool,
+    hears_another: bool,
     has_heard_all: bool,
 }
 
@@ -45,15 +46,14 @@ impl Listener {
         can_stop: bool,
     ) -> Self {
         thread.delivery.lock().listeners += 1;
-        Self { sessions, thread, events, can_stop, has_heard_all: false }
+        Self { sessions, thread, events, can_stop, hears_another: false, has_heard_all: false }
     }
 
     pub fn into_reply(self, shows_thinking: bool) -> EventStream {
         let start = Some((self, Blocks { shows_thinking, ..Blocks::default() }));
         let batches = stream::unfold(start, |state| async {
             let (mut listener, mut blocks) = state?;
-            let stopping = || Event::Ended(Arc::new(Ending::Paused.into()));
-            let event = listener.events.next().await.unwrap_or_else(stopping);
+            let event = listener.next().await;
             listener.has_heard_all = matches!(event, Event::Ended(_));
             blocks.push(event);
             let batch = std::mem::take(&mut blocks.out);
@@ -61,14 +61,29 @@ impl Listener {
         });
         batches.flat_map(stream::iter).boxed()
     }
+
+    /// A second try hears the whole session, where its prompt may wait behind a job's turn.
+    async fn next(&mut self) -> Event {
+        let ended = |ending: Ending| Event::Ended(Arc::new(ending.into()));
+        while let Some(event) = self.events.next().await {
+            match &event {
+                Event::Started(said) => self.hears_another = said.id != self.thread.prompt,
+                Event::Dropped(id) if *id == self.thread.prompt => return ended(Ending::Cancelled),
+                _ if self.hears_another => {}
+                _ => return event,
+            }
+        }
+        ended(Ending::Paused)
+    }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         let mut delivery = self.thread.delivery.lock();
         delivery.listeners -= 1;
-        delivery.missed = (!self.has_heard_all).then(Instant::now);
-        if !self.has_heard_all
+        delivery.is_delivered |= self.has_heard_all;
+        delivery.missed = (!delivery.is_delivered).then(Instant::now);
+        if !delivery.is_delivered
             && self.can_stop
             && delivery.listeners == 0
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

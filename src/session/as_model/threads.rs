@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::chat::{Chat, essence};
+use super::chat::{Chat, Exchange, essence};
 use crate::blocking;
 use crate::event::{Ending, Origin, PromptId, SessionId};
 use crate::session::{Error, Sessions, Target};
@@ -37,6 +37,7 @@ pub struct Thread {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mark {
     pub asked: u128,
+    pub tail: u128,
     pub instructions: u128,
 }
 
@@ -45,6 +46,7 @@ pub struct Delivery {
     pub listeners: usize,
     /// When a client hung up before the answer, unless one has had it since.
     pub missed: Option<Instant>,
+    pub is_delivered: bool,
     pub is_cancelled: bool,
 }
 
@@ -57,6 +59,7 @@ pub enum Plan {
 
 #[derive(Default)]
 struct LastTurn {
+    prompt: String,
     ending: Option<Ending>,
     reply: String,
 }
@@ -64,12 +67,12 @@ struct LastTurn {
 impl Mark {
     /// The prompt's id makes it unique, so that the session does not take a second try for the first.
     pub fn to_key(self, prompt: PromptId) -> String {
-        format!("{:x}-{:x}-{}", self.asked, self.instructions, prompt.0)
+        format!("{:x}-{:x}-{:x}-{}", self.asked, self.tail, self.instructions, prompt.0)
     }
 
     fn from_key(key: &str) -> Option<Self> {
         let mut parts = key.split('-').map(|part| u128::from_str_radix(part, 16).ok());
-        Some(Self { asked: parts.next()??, instructions: parts.next()?? })
+        Some(Self { asked: parts.next()??, tail: parts.next()??, instructions: parts.next()?? })
     }
 }
 
@@ -110,9 +113,13 @@ impl Threads {
         {
             return plan;
         }
-        let Some((asked, reply)) = &chat.previous else { return Plan::Begin };
-        for thread in all.iter().rev() {
-            if thread.mark.asked == *asked && thread.has_replied(sessions, reply).await {
+        let Some(previous) = &chat.previous else { return Plan::Begin };
+        let same = all.iter().rev().filter(|it| it.mark.asked == previous.asked);
+        let alike = all.iter().rev().filter(|it| it.mark.asked != previous.asked);
+        let alike = alike.filter(|it| it.mark.tail == previous.tail);
+        let candidates: Vec<&Thread> = same.chain(alike).collect();
+        for thread in candidates {
+            if thread.ends_with(sessions, previous).await {
                 return Plan::Continue(thread.clone());
             }
         }
@@ -135,13 +142,18 @@ impl Thread {
         }
     }
 
-    /// Of a turn that was cut short, a client may have kept any part.
-    async fn has_replied(&self, sessions: &Sessions, reply: &str) -> bool {
-        self.last_turn(sessions).await.is_some_and(|turn| match turn.ending {
-            Some(Ending::Answered) => essence(&turn.reply) == reply,
+    async fn ends_with(&self, sessions: &Sessions, previous: &Exchange) -> bool {
+        let Some(turn) = self.last_turn(sessions).await else { return false };
+        // Open WebUI puts the documents that it finds above a message, and keeps only the message.
+        let above = turn.prompt.trim_end().strip_suffix(previous.text.as_str());
+        let was_wrapped = above.is_some_and(|it| it.trim_end_matches(' ').ends_with('\n'));
+        // Of a turn that was cut short, a client may have kept any part.
+        let has_reply = match turn.ending {
+            Some(Ending::Answered) => essence(&turn.reply) == previous.reply,
             Some(_) => true,
             None => self.delivery.lock().is_cancelled,
-        })
+        };
+        has_reply && (self.mark.asked == previous.asked || was_wrapped)
     }
 
     /// `None` if the conversation is gone, or another person or client has gone on with it.
@@ -166,9 +178,13 @@ fn read_turn(path: &Path, prompt: PromptId) -> Option<LastTurn> {
             Record::Waiting(entry) if entry.prompt_id() == Some(prompt) => {
                 return Some(LastTurn::default());
             }
+            Record::Dropped(prompts) if prompts.contains(&prompt) => {
+                return Some(LastTurn { ending: Some(Ending::Cancelled), ..LastTurn::default() });
+            }
             Record::Message(entry) if is_jobs(&entry) => turn = LastTurn::default(),
             Record::Message(entry) if entry.starts_turn() => {
-                return (entry.prompt_id() == Some(prompt)).then_some(turn);
+                let said = entry.said().filter(|said| said.id == prompt)?;
+                return Some(LastTurn { prompt: said.text.clone(), ..turn });
             }
             Record::Message(entry) if entry.is_reply() => {
                 turn.reply.insert_str(0, &entry.message.text());
