@@ -16,8 +16,14 @@ const DECLINED: &str = "The user chose not to answer.";
 pub const ANSWER_FOLLOWS: &str = "The user sees the questions, and answers in a message. If none \
     follows this, end your turn and wait for it.";
 
-/// The label of the chosen option. Anything but a choice is a no.
-pub async fn approval(editor: Editor, call: ToolCallUpdate, offered: Vec<AskOption>) -> String {
+pub enum Reply {
+    Given(String),
+    /// The editor did not put the question, or the user closed it. It counts as this, if at all.
+    Dismissed(&'static str),
+}
+
+/// The label of the chosen option.
+pub async fn approval(editor: Editor, call: ToolCallUpdate, offered: Vec<AskOption>) -> Reply {
     let option = |AskOption { label, description }: &AskOption| match label.as_str() {
         "Once" => PermissionOption::new("Once", "Allow", PermissionOptionKind::AllowOnce),
         "Always" => {
@@ -31,9 +37,10 @@ pub async fn approval(editor: Editor, call: ToolCallUpdate, offered: Vec<AskOpti
     let chosen =
         match editor.connection.send_request(request).block_task().await.map(|it| it.outcome) {
             Ok(RequestPermissionOutcome::Selected(chosen)) => chosen.option_id.to_string(),
-            _ => return NO.to_owned(),
+            _ => return Reply::Dismissed(NO),
         };
-    if offered.iter().any(|option| option.label == chosen) { chosen } else { NO.to_owned() }
+    let is_offered = offered.iter().any(|option| option.label == chosen);
+    Reply::Given(if is_offered { chosen } else { NO.to_owned() })
 }
 
 pub fn has_forms(editor: &Editor) -> bool {
@@ -41,7 +48,7 @@ pub fn has_forms(editor: &Editor) -> bool {
 }
 
 /// A JSON object from each question to its answer.
-pub async fn form(editor: Editor, questions: Vec<AskQuestion>) -> String {
+pub async fn form(editor: Editor, questions: Vec<AskQuestion>) -> Reply {
     let mut schema = ElicitationSchema::new();
     for (at, asked) in questions.iter().enumerate() {
         let [choice, words] = fields(at);
@@ -70,8 +77,10 @@ pub async fn form(editor: Editor, questions: Vec<AskQuestion>) -> String {
     let form = ElicitationFormMode::new(ElicitationSessionScope::new(editor.session_id()), schema);
     let request = CreateElicitationRequest::new(form, "The agent needs to know this to go on.");
     let reply = editor.connection.send_request(request).block_task().await;
-    let Ok(ElicitationAction::Accept(filled)) = reply.map(|reply| reply.action) else {
-        return DECLINED.to_owned();
+    let filled = match reply.map(|reply| reply.action) {
+        Ok(ElicitationAction::Accept(filled)) => filled,
+        Ok(ElicitationAction::Decline) => return Reply::Given(DECLINED.to_owned()),
+        _ => return Reply::Dismissed(DECLINED),
     };
     let mut filled = filled.content.unwrap_or_default();
     let answers = questions.into_iter().enumerate().map(|(at, asked)| {
@@ -82,7 +91,7 @@ pub async fn form(editor: Editor, questions: Vec<AskQuestion>) -> String {
         });
         (asked.question, Value::from(Vec::from_iter(given).join(", ")))
     });
-    Value::from(Map::from_iter(answers)).to_string()
+    Reply::Given(Value::from(Map::from_iter(answers)).to_string())
 }
 
 /// For an editor without forms.

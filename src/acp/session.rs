@@ -18,6 +18,7 @@ use super::attachment::{Attachment, News};
 use super::calls::Calls;
 use super::commands::{self, Intent};
 use super::editor::{Editor, refuse, respond};
+use super::questions::Reply;
 use super::settings::{Options, Settings};
 use super::{history, prompt, questions};
 use crate::blocking;
@@ -27,7 +28,7 @@ use crate::protocol::link::Link;
 use crate::protocol::wire::{self, PromptState, TurnLimit};
 use crate::protocol::{Event, Request, follower};
 
-/// How long a prompt waits for a daemon that has stopped, and how often it looks.
+/// How long to wait for a daemon that has stopped, and how often to look.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
 const RESTART_POLL: Duration = Duration::from_millis(200);
 
@@ -49,7 +50,7 @@ pub enum Command {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Following,
-    /// The daemon went away during a prompt, which waits for it until then.
+    /// The daemon went away, and is waited for until then.
     Rejoining(Instant),
     /// The next prompt opens the conversation again.
     Detached,
@@ -72,7 +73,7 @@ pub struct Session<'a> {
     calls: Calls,
     pending: Vec<Pending>,
     /// The open question's id, and the user's answer. Dropping that withdraws the request.
-    question: Option<(u64, LocalBoxFuture<'a, String>)>,
+    question: Option<(u64, LocalBoxFuture<'a, Reply>)>,
     /// An open question that was shown as text, so the next prompt answers it.
     asked_in_words: Option<u64>,
     slash_command: Option<(Responder, LocalBoxFuture<'a, Result<String>>)>,
@@ -125,8 +126,13 @@ impl<'a> Session<'a> {
                     None => return self.answer_all(|| Ok(StopReason::Cancelled)),
                 },
                 answer = output(&mut self.question) => {
-                    if let Some((id, _)) = self.question.take() {
-                        self.reply(id, answer).await;
+                    match (self.question.take(), answer) {
+                        (Some((id, _)), Reply::Given(words)) => self.reply(id, words).await,
+                        // The question of another client's turn stays open for that client.
+                        (Some((id, _)), Reply::Dismissed(words)) if self.is_in_turn() => {
+                            self.reply(id, words.to_owned()).await;
+                        }
+                        _ => {}
                     }
                 }
                 done = output(&mut self.slash_command) => {
@@ -206,7 +212,8 @@ impl<'a> Session<'a> {
 
     /// Returns the prompt's id. Its events come with all the others.
     async fn send(&mut self, content: String, attachments: Vec<wire::Attachment>) -> Result<u64> {
-        if self.state == State::Detached {
+        if self.state != State::Following && self.pending.is_empty() {
+            self.calls.fail_all();
             self.attachment.reopen(self.link).await?;
             self.state = State::Following;
         }
@@ -311,7 +318,7 @@ impl<'a> Session<'a> {
 
     fn show_question(&mut self, mut ask: wire::AskUserEvent) {
         let editor = self.editor.clone();
-        let answer: LocalBoxFuture<'a, String> = if ask.approval {
+        let answer: LocalBoxFuture<'a, Reply> = if ask.approval {
             let call = self.calls.awaiting(&ask);
             let offered = ask.questions.pop().map(|it| it.options).unwrap_or_default();
             Box::pin(questions::approval(editor, call, offered))
@@ -324,7 +331,7 @@ impl<'a> Session<'a> {
                 self.asked_in_words = Some(ask.id);
                 return;
             }
-            Box::pin(async { questions::ANSWER_FOLLOWS.to_owned() })
+            Box::pin(async { Reply::Given(questions::ANSWER_FOLLOWS.to_owned()) })
         };
         self.question = Some((ask.id, answer));
     }
@@ -355,7 +362,7 @@ impl<'a> Session<'a> {
             TurnLimit::NoLimit if end.error.is_empty() => Ok(StopReason::EndTurn),
             TurnLimit::NoLimit => Err(anyhow!("{}", end.error)),
         };
-        if self.pending.iter().any(|pending| pending.is_in_turn) {
+        if self.is_in_turn() {
             self.answer(|pending| pending.is_in_turn, outcome);
         } else if !end.error.is_empty() {
             self.editor.notice(&end.error);
@@ -364,7 +371,7 @@ impl<'a> Session<'a> {
 
     fn lose(&mut self, error: anyhow::Error) {
         (self.question, self.asked_in_words) = (None, None);
-        if follower::is_outage(&error) && !self.pending.is_empty() {
+        if follower::is_outage(&error) {
             self.state = State::Rejoining(Instant::now() + RESTART_TIMEOUT);
         } else {
             self.state = State::Detached;
@@ -391,6 +398,11 @@ impl<'a> Session<'a> {
         };
         self.calls.fail_all();
         self.answer_all(|| Err(anyhow!("{reason}")));
+    }
+
+    /// Whether the running turn has taken a prompt of this editor's.
+    fn is_in_turn(&self) -> bool {
+        self.pending.iter().any(|pending| pending.is_in_turn)
     }
 
     fn answer(

@@ -1,14 +1,12 @@
 """One conversation through the terminal, the browser and an editor."""
 
-import asyncio
 import json
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from acp import schema
 from playwright.sync_api import expect
-from sdk.editor import open_editor
+from sdk.editor import open_editor, run
 from sdk.household import BINARY, until
 from sdk.scripted.script import Result, Text
 
@@ -69,9 +67,7 @@ def test_begun_in_the_repl_steered_in_the_browser_and_finished_in_an_editor(
     on_screen("Only seaweed")
     tmux("kill-server")
 
-    # Playwright has this thread's event loop.
-    with ThreadPoolExecutor() as pool:
-        editor = pool.submit(asyncio.run, finish_in_an_editor(user)).result()
+    editor = run(finish_in_an_editor(user))
     assert editor.text("user_message") == "Write a menuOnly seaweed"
     assert editor.text() == "I will wait.Written.You are welcome."
     assert (user.project / "menu.txt").read_text() == "kelp\n"

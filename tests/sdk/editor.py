@@ -1,7 +1,8 @@
 """An editor, made of the official client of the Agent Client Protocol."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,12 +12,18 @@ from acp import schema
 from .household import BINARY
 
 
+def run(work: Coroutine[Any, Any, Any]) -> Any:
+    """In a thread of its own, as Playwright keeps this one's event loop once a test has used it."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
 class Editor:
     def __init__(self) -> None:
         self.updates: list[Any] = []
         self.permissions: list[Any] = []
         self.choices: list[str | None] = []
-        """The kind of option to choose at each request. `None` never answers."""
+        """The kind of option to choose at each request, or `cancelled`. `None` never answers."""
         self.forms: list[Any] = []
         self.filled: dict[str, Any] = {}
 
@@ -27,6 +34,8 @@ class Editor:
         self.permissions.append(tool_call)
         if not (kind := self.choices.pop(0)):
             await asyncio.Future()
+        if kind == "cancelled":
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome=kind))
         (chosen,) = [option.option_id for option in options if option.kind == kind]
         outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen)
         return schema.RequestPermissionResponse(outcome=outcome)

@@ -12,7 +12,7 @@ import acp
 import pytest
 from acp import schema
 
-from .editor import open_editor
+from .editor import open_editor, run
 from .household import TITLE, until
 from .pictures import picture
 from .scripted import as_json
@@ -38,7 +38,7 @@ for request in map(json.loads, sys.stdin):
 
 
 def in_a_loop(test):
-    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
+    return functools.wraps(test)(lambda **fixtures: run(test(**fixtures)))
 
 
 def says(text):
@@ -178,6 +178,29 @@ async def test_an_approval_waits_for_an_editor_that_was_closed(household):
         await agent.load_session(cwd=str(household.project), session_id=session, mcp_servers=[])
         await editor.until(lambda: editor.text() == "Written.")
         assert editor.text("user_message") == "Write" and len(editor.seen("tool_call")) == 1
+    assert (household.project / "a.txt").read_text() == "hi"
+
+
+@in_a_loop
+async def test_closing_a_request_refuses_the_call_only_in_the_editors_own_turn(household):
+    start(household, ASKS_TO_WRITE)
+    write = calls("write_file", path="a.txt", content="hi")
+    household.replies += [write, says("Refused."), write, says("Written.")]
+    async with open_editor(household.env) as (editor, agent):
+        session = await new_session(household, agent)
+        editor.choices += ["cancelled", None]
+        assert await prompt(agent, session, "Write") == "end_turn"
+        assert not (household.project / "a.txt").exists()
+        waiting = asyncio.create_task(prompt(agent, session, "Again"))
+        await editor.until(lambda: not editor.choices)
+        async with open_editor(household.env) as (other, others_agent):
+            other.choices += ["cancelled", "allow_once"]
+            for count in (1, 2):
+                await others_agent.load_session(
+                    cwd=str(household.project), session_id=session, mcp_servers=[]
+                )
+                await other.until(lambda count=count: len(other.permissions) == count)
+            assert await waiting == "end_turn"
     assert (household.project / "a.txt").read_text() == "hi"
 
 
@@ -332,3 +355,8 @@ async def test_a_prompt_outlasts_a_restart_and_a_failure_says_why(household):
         household.stop()
         household.start()
         assert await prompt(agent, session, "More") == "end_turn"
+        household.stop()
+        household.start()
+        household.replies.append(says("From afar."))
+        await asyncio.to_thread(household.run, "run", "-c", "There?")
+        await editor.until(lambda: editor.text().endswith("Back.Again.From afar."))
