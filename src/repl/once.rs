@@ -23,11 +23,11 @@ pub struct Once {
 
 pub async fn once(link: &Link<'_>, chat: &Chat, once: Once) -> Result<ExitCode> {
     let latest = if once.resume { chat.latest(link, false).await? } else { None };
-    let session = latest.map(|conversation| SessionId(conversation.session));
     ensure!(
-        session.is_some() || chat.plan != Some(false),
-        "this project has no plan to accept: `crabtalk run --plan` asks for one"
+        chat.plan != Some(false) || latest.as_ref().is_some_and(|latest| latest.plan),
+        "this project's latest conversation has no plan to accept: `crabtalk run --plan` asks for one"
     );
+    let session = latest.map(|conversation| SessionId(conversation.session));
     let (mut message, mut remarks) = chat.message(&once.prompt, session, link)?;
     message.one_shot = !once.resume;
     if let Some(session) = session

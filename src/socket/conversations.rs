@@ -11,12 +11,15 @@ use prost::Message as _;
 use super::events::{call_info, job_of};
 use crate::blocking;
 use crate::chat::Content;
-use crate::event::{Ending, SessionId};
+use crate::event::{Ending, Origin, SessionId};
 use crate::paths::project_root;
 use crate::protocol::frame::MAX_FRAME;
 use crate::protocol::wire;
 use crate::session::{Sessions, Target};
 use crate::transcript::{self, Entry, Header, Located, Record};
+
+/// How many prompts back the user's last one is looked for.
+const MODE_SEARCH: usize = 100;
 
 pub async fn list(
     sessions: &Sessions,
@@ -82,7 +85,7 @@ pub fn history_entry(entry: &Entry) -> wire::HistoryEntry {
     let (role, content) = match result {
         Some(result) => ("tool", result.text()),
         None if entry.is_reply() => ("assistant", message.text()),
-        None if prompt.as_ref().is_some_and(|it| it.origin == crate::event::Origin::Hook) => {
+        None if prompt.as_ref().is_some_and(|it| it.origin == Origin::Hook) => {
             ("hook", message.text())
         }
         None => ("user", message.text()),
@@ -109,6 +112,16 @@ fn changed_at(place: &Located) -> Result<Timestamp> {
     Ok(Timestamp::try_from(place.path.metadata()?.modified()?)?)
 }
 
+/// Neither a job, a hook nor a turn that was undone changes the mode.
+fn is_planning(path: &Path) -> bool {
+    let entries = transcript::last_entries(path).into_iter().flatten().map_while(Result::ok);
+    let mut prompts = entries.filter(Entry::is_prompt).take(MODE_SEARCH).map(|it| it.prompt);
+    let last = prompts.find(|prompt| {
+        prompt.as_ref().is_none_or(|it| !matches!(it.origin, Origin::Job(_) | Origin::Hook))
+    });
+    last.flatten().is_some_and(|prompt| prompt.plans())
+}
+
 /// This blocks.
 pub fn describe(place: &Located) -> Result<wire::ConversationInfo> {
     let (header, changed) = (Header::read(&place.path)?, changed_at(place)?);
@@ -117,11 +130,10 @@ pub fn describe(place: &Located) -> Result<wire::ConversationInfo> {
         .map_or(0, |created| changed.duration_since(created).as_secs().max(0).unsigned_abs());
     let day_of = |moment: Timestamp| moment.to_zoned_datetime(TimeZone::system()).date();
     let (day, today) = (day_of(changed), day_of(Timestamp::now()));
-    let last = transcript::last_prompt(&place.path);
-    let (cwd, prompt) = last.map(|it| (it.cwd, it.prompt)).unwrap_or_default();
+    let cwd = transcript::last_prompt(&place.path).and_then(|it| it.cwd);
     Ok(wire::ConversationInfo {
         cwd: cwd.map(|cwd| cwd.display().to_string()).unwrap_or_default(),
-        plan: prompt.is_some_and(|prompt| prompt.plans()),
+        plan: is_planning(&place.path),
         updated_at: format!("{changed:.0}"),
         session: place.id.0,
         agent: place.agent.clone(),

@@ -31,6 +31,7 @@ fn nothing_is_changed_by_any_route_until_the_plan_is_accepted() {
         assert_eq!(messages(&planning), &messages(&accepted)[..4]);
         run(&home, &write("b"));
         assert_eq!(sh(&home, "cat a b"), "newnew");
+        assert_contains(home.run(&["run", "--accept"]).failed(), "no plan to accept");
     }
 }
 
