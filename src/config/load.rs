@@ -77,8 +77,12 @@ impl Config {
     pub fn load_file(path: &Path, env: &Env) -> Result<Self> {
         let mut config = Self::from_text(path, &crate::paths::read_text(path)?, env)?;
         config.origin.standalone = true;
-        check_limited_names(&config)?;
-        Ok(config)
+        // A home folder's own file may limit the agents that are defined beside it.
+        let folder = path.parent().unwrap_or(path);
+        match Home::new(folder, folder) {
+            home if home.config() == path => config.clone().merged(&home).map(|_| config),
+            _ => check_limited_names(&config).map(|()| config),
+        }
     }
 
     /// Reads the same files again.
@@ -334,6 +338,27 @@ mod tests {
         assert_eq!(config.agents["a"].prompt, Some(dir.path().join("a.md")));
         assert_eq!(config.agents["b"].prompt, Some("/home/ann/b.md".into()));
         assert!(config.warnings[0].starts_with("[mcps.files] is in both"));
+    }
+
+    #[test]
+    fn a_named_file_limits_only_its_own_agents_and_those_of_the_home_that_it_belongs_to() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home::new(dir.path(), "/home/ann");
+        crate::paths::write_atomic(&home.manifest(), "[agents.scout]").unwrap();
+        for (file, agent, loads) in [
+            ("gateway.toml", "crab", true),
+            ("gateway.toml", "scout", false),
+            ("config.toml", "scout", true),
+            ("config.toml", "scuot", false),
+        ] {
+            let file = dir.path().join(file);
+            let limit = format!("[extensions.budget.keys.'agent:{agent}']\nbudget = 1");
+            std::fs::write(&file, limit).unwrap();
+            match Config::load_file(&file, &Env::default()) {
+                Ok(_) => assert!(loads, "{agent}"),
+                Err(error) => assert!(!loads && error.to_string().contains("no such agent")),
+            }
+        }
     }
 
     #[test]

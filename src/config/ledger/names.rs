@@ -17,7 +17,7 @@ pub fn check_limited_names(config: &Config) -> Result<()> {
             continue;
         } else if name.contains('*') {
             "a name takes no wildcard"
-        } else if name.to_ascii_lowercase().starts_with(AGENT_PREFIX) && !config.origin.standalone {
+        } else if name.to_ascii_lowercase().starts_with(AGENT_PREFIX) {
             "there is no such agent"
         } else if name.starts_with(TEAM_PREFIX) {
             "a team's limits go under [teams]"
