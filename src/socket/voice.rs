@@ -2,12 +2,17 @@
 
 use anyhow::{Context, Result};
 
+use super::people::DEFAULT_SENDER;
 use super::refusal::bad_request;
+use crate::blocking;
 use crate::config::DEFAULT_AGENT;
 use crate::event::{Person, SessionId};
 use crate::protocol::wire;
 use crate::session::{Sessions, Target};
+use crate::transcript::{self, Record};
 
+/// How many records back a message's key is looked for.
+const KEY_SEARCH: usize = 200;
 const NO_MODEL: &str = "voice notes need a transcription model: under [system] in config.toml, set \
                         transcription_model to one that a provider lists, such as \"whisper-1\"";
 
@@ -18,6 +23,12 @@ pub async fn transcribe(
     message: &mut wire::StreamMsg,
 ) -> Result<()> {
     let runner = sessions.runner();
+    if message.attachments.iter().any(|file| format_of(file).is_some())
+        && let Some(text) = stored_text(sessions, person, message).await
+    {
+        message.attachments.retain(|file| format_of(file).is_none());
+        message.content = text;
+    }
     for file in std::mem::take(&mut message.attachments) {
         let Some(format) = format_of(&file) else {
             message.attachments.push(file);
@@ -34,6 +45,30 @@ pub async fn transcribe(
             format!("{}\n\n[Voice note] {words}", message.content).trim_start().into();
     }
     Ok(())
+}
+
+/// A message that had to wait for its turn is sent again under its key, and is not paid for twice.
+async fn stored_text(
+    sessions: &Sessions,
+    person: &Person,
+    message: &wire::StreamMsg,
+) -> Option<String> {
+    let key = message.key.clone().filter(|key| !key.is_empty())?;
+    let agent = agent_of(sessions, message).await.ok()?;
+    let sender = message.sender.as_deref().unwrap_or(DEFAULT_SENDER);
+    let places = sessions.stored().await.ok()?.into_iter();
+    let theirs = places.filter(|place| place.agent == agent && place.sender == sender);
+    let (latest, person) = (theirs.max_by_key(|place| place.seq)?, person.clone());
+    let find = move || {
+        let records = transcript::last_records(&latest.path).ok()?.take(KEY_SEARCH);
+        let mut said = records.map_while(Result::ok).filter_map(|record| match record {
+            Record::Message(entry) | Record::Waiting(entry) => entry.said(),
+            _ => None,
+        });
+        let found = said.find(|said| said.key.as_ref() == Some(&key) && said.person == person)?;
+        Some(found.text.clone())
+    };
+    blocking::run(find).await
 }
 
 /// A message that names a conversation goes to that conversation's agent.

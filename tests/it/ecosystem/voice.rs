@@ -37,6 +37,18 @@ fn a_transcription_counts_against_the_agents_budget() {
 }
 
 #[test]
+fn a_voice_note_that_is_sent_again_under_its_key_is_transcribed_once() {
+    let (ears, config) = transcriber("ears", "Hello.");
+    let home = Home::with(&Provider::echo(), &format!("{config}{MODEL}"));
+    let daemon = Daemon::start(&home);
+    for (key, transcriptions) in [("a", 1), ("a", 1), ("b", 2)] {
+        let note = wire::StreamMsg { key: Some(key.into()), ..voice_note(&daemon, "crab") };
+        daemon.begin(note).finish().ok();
+        assert_eq!(ears.requests().len(), transcriptions);
+    }
+}
+
+#[test]
 fn a_local_only_agents_voice_note_goes_to_no_hosted_model() {
     let hosted = "[provider.openai]\napi_key = 'k'\nbase_url = 'http://ears.invalid/v1'\nmodels = ['whisper-1']\n";
     let proxy = Server::unchecked(|_| Reply::json(200, json!({"text": "Hello."})));
