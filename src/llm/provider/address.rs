@@ -244,6 +244,17 @@ mod tests {
     }
 
     #[test]
+    fn vertex_is_asked_for_the_model_that_was_admitted() {
+        let mut config: Provider = toml::from_str("project = 'p'").unwrap();
+        config.settle("vertex").unwrap();
+        for (model, sent) in [("publishers/google/models/m", "m"), ("small/large", "small%2Flarge")]
+        {
+            let path = uri(&config, CHAT, model).unwrap().path().to_owned();
+            assert!(path.ends_with(&format!("/models/{sent}:streamGenerateContent")), "{path}");
+        }
+    }
+
+    #[test]
     fn azure_uses_its_v1_api_unless_a_version_is_named() {
         check("azure", "base_url = 'http://h'", CHAT, "http://h/openai/v1/chat/completions");
         check(

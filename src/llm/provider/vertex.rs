@@ -27,7 +27,9 @@ pub fn address(
     let project = project.ok_or_else(|| misconfigured(config, "needs a `project`"))?;
     let is_claude = config.kind_for(model) == ProviderKind::Anthropic;
     let stream = matches!(endpoint, Endpoint::Chat { stream: true, .. });
-    let name = model.rsplit('/').next().unwrap_or(model);
+    // Only these, or a key that may use `small*` could ask for `small/large`.
+    let prefixes = ["publishers/", "google/", "anthropic/", "models/"];
+    let name = prefixes.iter().fold(model, |name, it| name.strip_prefix(it).unwrap_or(name));
     let (name, action, query) = match (is_claude, endpoint) {
         (true, Endpoint::CountTokens) => ("count-tokens", "rawPredict", ""),
         (true, _) if stream => (name, "streamRawPredict", ""),
