@@ -13,7 +13,7 @@ const LONGEST_WAIT: u64 = 365 * 24 * 3600;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct Gateway {
-    /// Web origins that may call the gateway; `*` is any.
+    /// Web origins that may call the gateway; `*` stands for any text.
     pub cors_origins: Vec<String>,
     /// Names other than loopback's that a gateway without keys answers to.
     pub allowed_hosts: Vec<String>,

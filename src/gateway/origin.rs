@@ -45,9 +45,8 @@ pub fn check(settings: &Gateway, bound: SocketAddr, headers: &HeaderMap) -> Resu
 /// The request's origin, if the config lets it read replies.
 pub fn permitted(settings: &Gateway, headers: &HeaderMap) -> Option<HeaderValue> {
     let origin = headers.get(ORIGIN)?;
-    let admits = |listed: &String| {
-        listed == "*" || listed.as_bytes().eq_ignore_ascii_case(origin.as_bytes())
-    };
+    let text = origin.to_str().ok()?;
+    let admits = |listed: &String| crate::wildcard::matches_name(listed, text);
     settings.cors_origins.iter().any(admits).then(|| origin.clone())
 }
 

@@ -47,3 +47,17 @@ fn listed_hosts_and_origins_are_let_in() {
         (204, "authorization")
     );
 }
+
+#[test]
+fn an_origin_may_be_listed_by_a_pattern() {
+    let gateway =
+        Gateway::start("[gateway]\ncors_origins = ['vscode-webview://*', 'http://localhost:*']");
+    for origin in ["vscode-webview://1a2b", "http://localhost:3000"] {
+        let response = models(&gateway, "origin", origin);
+        assert_eq!(
+            (response.status, response.header("access-control-allow-origin")),
+            (200, origin)
+        );
+    }
+    models(&gateway, "origin", "http://localhost.example:3000").error(403);
+}
