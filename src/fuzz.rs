@@ -8,12 +8,30 @@ use bytes::{Bytes, BytesMut};
 use crate::chat::{Message, Request};
 use crate::config::provider::Rules;
 use crate::frontmatter::Document;
-use crate::llm::dialect::{Dialect, Format, Inbound, Target, rules_for};
+use crate::llm::dialect::{
+    Delivery, Dialect, EmbeddingFormat, EmbeddingRequest, Format, Inbound, OllamaRoute, Target,
+    rules_for,
+};
 use crate::protocol::{frame, wire};
 use crate::router::form::Form;
 use crate::transcript::{self, Catalog, Entry, Log};
 
-const FORMATS: [Format; 3] = [Format::Chat, Format::Messages, Format::Responses];
+const FORMATS: [Format; 8] = [
+    Format::Chat,
+    Format::Messages,
+    Format::Responses,
+    Format::Completions,
+    Format::Gemini(Delivery::Events),
+    Format::Gemini(Delivery::Array),
+    Format::Ollama(OllamaRoute::Chat),
+    Format::Ollama(OllamaRoute::Generate),
+];
+const EMBEDDING_FORMATS: [EmbeddingFormat; 4] = [
+    EmbeddingFormat::Ollama,
+    EmbeddingFormat::OllamaSingle,
+    EmbeddingFormat::Gemini,
+    EmbeddingFormat::GeminiBatch,
+];
 const DIALECTS: [Dialect; 5] =
     [Dialect::Chat, Dialect::Messages, Dialect::Responses, Dialect::Gemini, Dialect::Converse];
 
@@ -72,34 +90,58 @@ fn stream(dialect: Dialect, data: &[u8]) {
         )
     };
     assert_eq!(decode(usize::MAX), decode(7));
-    let body =
-        r#"{"model":"m","stream":true,"max_tokens":9,"messages":[{"role":"user","content":"hi"}]}"#;
     for format in FORMATS {
-        let body = if format == Format::Responses {
-            r#"{"model":"m","stream":true,"input":"hi"}"#
-        } else {
-            body
+        let prompt = match format {
+            Format::Responses => r#""input":"hi""#,
+            Format::Completions | Format::Ollama(OllamaRoute::Generate) => r#""prompt":"hi""#,
+            Format::Gemini(_) => r#""contents":{"parts":{"text":"hi"}}"#,
+            _ => r#""max_tokens":9,"messages":[{"role":"user","content":"hi"}]"#,
         };
+        let body = format!(r#"{{"model":"m","stream":true,{prompt}}}"#);
         let mut relay =
             Inbound::parse(format, body.into()).unwrap().prepare(&target(dialect)).unwrap().relay;
-        if let Err(fault) = relay.feed(Bytes::copy_from_slice(data)).and_then(|_| relay.finish()) {
-            assert!(!relay.fail(&fault).is_empty());
+        let mut sent = Vec::new();
+        let fed = relay.feed(Bytes::copy_from_slice(data)).map(|out| sent.extend(out));
+        match fed.and_then(|()| relay.finish()) {
+            Ok(last) => sent.extend(last),
+            Err(fault) => {
+                let last = relay.fail(&fault);
+                assert!(!last.is_empty());
+                sent.extend(last);
+            }
         }
+        match format {
+            Format::Gemini(Delivery::Array) => assert_is_json(&sent),
+            Format::Ollama(_) => sent.split_inclusive(|it| *it == b'\n').for_each(assert_is_json),
+            _ => {}
+        }
+        drop(format.read_reply(&sent));
     }
 }
 
 pub fn translation(data: &[u8]) {
     crate::llm::dialect::scan::assert_agrees(data);
+    let body = Bytes::copy_from_slice(data);
     for format in FORMATS {
-        let Ok(inbound) = Inbound::parse(format, Bytes::copy_from_slice(data)) else { continue };
-        let translated =
-            DIALECTS.into_iter().filter(|&dialect| dialect != format.dialect().unwrap());
-        drop(inbound.prepare(&target(format.dialect().unwrap())));
-        for prepared in translated.filter_map(|dialect| inbound.prepare(&target(dialect)).ok()) {
-            serde_json::from_slice::<serde::de::IgnoredAny>(&prepared.body)
-                .expect("we wrote bad JSON");
+        let Ok(inbound) = Inbound::parse(format, body.clone()) else { continue };
+        drop((inbound.acknowledgement(), inbound.estimate_tokens()));
+        for dialect in DIALECTS {
+            match inbound.prepare(&target(dialect)) {
+                Ok(prepared) if Some(dialect) != format.dialect() => assert_is_json(&prepared.body),
+                _ => {}
+            }
         }
     }
+    for format in EMBEDDING_FORMATS {
+        if let Ok(request) = EmbeddingRequest::parse(format, None, body.clone()) {
+            assert_is_json(&request.for_openai("m", true));
+            assert_is_json(&request.for_google("m"));
+        }
+    }
+}
+
+fn assert_is_json(written: &[u8]) {
+    serde_json::from_slice::<serde::de::IgnoredAny>(written).expect("we wrote bad JSON");
 }
 
 /// Only the model changes when a form is passed on.

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import anthropic
+import ollama
 import openai
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -260,15 +261,20 @@ def test_a_refusal_has_a_span_and_a_stranger_or_an_unsampled_call_has_none(trace
 
 
 def test_prompts_and_replies_are_shown_when_asked_for(traced, providers, collector):
-    providers.say(*[Reply([Text(ANSWER)])] * 3)
+    providers.say(*[Reply([Text(ANSWER)])] * 6)
     with traced.gateway(**CONTENT) as gpt:
         gpt.chat.completions.create(model="gpt-4o", messages=ASK)
         with anthropic.Anthropic(base_url=traced.url, api_key="sk-app") as claude:
             list(claude.messages.create(model="gpt-4o", messages=ASK, max_tokens=99, stream=True))
         long = [{"role": role, "content": "é" * 9000} for role in ["user", "assistant"] * 9]
         gpt.responses.create(model="gpt-4o", input=long + ASK)
+        with ollama.Client(traced.url, headers={"x-api-key": "sk-app"}, trust_env=False) as llama:
+            list(llama.chat("gpt-4o", ASK, stream=True))
+            llama.generate("gpt-4o", PROMPT)
+        array = f"{traced.url}/v1beta/models/gpt-4o:streamGenerateContent"
+        gpt.post(array, cast_to=object, body={"contents": {"parts": {"text": PROMPT}}})
     spans = collector.named("chat gpt-4o")
-    assert len(spans) == 3
+    assert len(spans) == 6
     for span in spans:
         assert len(span.attributes["gen_ai.input.messages"].encode()) < 48 << 10
         asked = json.loads(span.attributes["gen_ai.input.messages"])[-1]

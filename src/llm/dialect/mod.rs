@@ -44,6 +44,7 @@ mod relay;
 mod rules;
 pub mod scan;
 mod schema;
+mod sent;
 pub mod sse;
 mod stops;
 mod stored_id;

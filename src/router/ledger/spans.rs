@@ -9,7 +9,7 @@ use super::payers::Payers;
 use crate::chat::{Event, Fault, Message, Reply};
 use crate::config::ledger::AGENT_PREFIX;
 use crate::config::{Provider, ProviderKind};
-use crate::llm::dialect::{Decoder, Dialect, Inbound};
+use crate::llm::dialect::{Format, Inbound};
 use crate::store::{Counts, Record};
 use crate::trace::{self, Kind, Parent, Span};
 
@@ -32,7 +32,7 @@ struct Shown {
     reply: Reply,
     /// A client's reply, and its format.
     sent: Vec<u8>,
-    dialect: Option<Dialect>,
+    format: Option<Format>,
 }
 
 /// A piece of a reply.
@@ -68,7 +68,7 @@ impl CallSpans {
 
     pub fn show_request(&mut self, inbound: &Inbound) {
         let Some(content) = &mut self.content else { return };
-        content.dialect = inbound.format().dialect();
+        content.format = Some(inbound.format());
         if inbound.body().len() <= MAX_CONTENT_BYTES
             && let Ok(request) = inbound.request()
         {
@@ -77,7 +77,7 @@ impl CallSpans {
     }
 
     pub fn show_sent(&mut self, bytes: &[u8]) {
-        if let Some(Shown { sent, dialect: Some(_), .. }) = &mut self.content {
+        if let Some(Shown { sent, format: Some(_), .. }) = &mut self.content {
             sent.extend(bytes.iter().take(MAX_CONTENT_BYTES.saturating_sub(sent.len())));
         }
     }
@@ -123,8 +123,7 @@ impl CallSpans {
             }
             if let Some(content) = self.content {
                 span.set_text("gen_ai.input.messages", &content.input);
-                let reply =
-                    content.dialect.map_or(content.reply, |it| Decoder::read(it, &content.sent));
+                let reply = content.format.map_or(content.reply, |it| it.read_reply(&content.sent));
                 if !reply.blocks.is_empty() {
                     span.set("gen_ai.output.messages", trace::output_messages(&reply));
                 }
