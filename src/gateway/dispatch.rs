@@ -31,7 +31,7 @@ pub async fn respond(state: &State, request: http::Request<Incoming>) -> Respons
     };
     let mut response = result.unwrap_or_else(|error| {
         tracing::debug!(%id, status = error.status.as_u16(), error = error.fault.for_log(), "refused");
-        error.into_response(format)
+        api::ollama::for_its_program(error, &head.headers).into_response(format)
     });
     let is_reusable = upload.finish(&head.headers).await;
     let headers = response.headers_mut();

@@ -58,6 +58,7 @@ impl Gateway {
         let listener = listen(address.unwrap_or(config.current().listen_address())).await?;
         let address = listener.local_addr()?;
         router.ledger().open_to_clients(address).await?;
+        router.listen_at(address);
         raise_descriptor_limit();
         let is_homes = !config.current().origin.standalone;
         // Before the address, by which a command knows that it can sign in.

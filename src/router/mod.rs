@@ -26,6 +26,7 @@ mod settlement;
 mod table;
 mod transcribe;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub use self::agent::Answer;
 pub use self::backend::Description;
 pub use self::client::{ClientCall, ClientReply, Payload, Route};
 pub use self::context::{Account, CallContext, Destinations};
+pub use self::description::as_ollama_lists;
 pub use self::embed::RoutedEmbedder;
 pub use self::failure::{ErrorReply, Failure};
 use self::hosted::Hosted;
@@ -89,6 +91,12 @@ impl Router {
         self.ledger.reload(config);
         self.runner.reload(config);
         self.table.rcu(|table| rebuild(table, config.clone(), &self.ledger));
+    }
+
+    /// Notes where the gateway listens, which may be the port that a provider has given up to it.
+    pub fn listen_at(&self, address: SocketAddr) {
+        self.table.load().own_address.get_or_init(|| address);
+        self.table.rcu(|table| rebuild(table, table.config.clone(), &self.ledger));
     }
 
     /// Unloads the local models, and writes out the usage and the spans that are still in memory.

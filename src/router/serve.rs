@@ -1,5 +1,6 @@
 //! An HTTP client's call, from its body to its reply: a chat, a count of tokens, or media.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -19,6 +20,7 @@ use super::table::{Candidates, Table, shortened};
 use super::{CallContext, Router, hosted, measure, responses, settlement};
 use crate::chat::{Fault, LocalOptions};
 use crate::config::ProviderKind;
+use crate::config::ledger::AGENT_MODEL;
 use crate::llm::dialect::{EmbeddingFormat, EmbeddingRequest, Format, Inbound, without_stalling};
 use crate::llm::provider::Endpoint;
 
@@ -101,11 +103,11 @@ impl Router {
         model: Option<&str>,
         inbound: &Inbound,
     ) -> Result<ClientReply, Failure> {
-        let table = self.table();
-        if let Some(agent) = table.agent(inbound.model()) {
+        let (table, name) = (self.table(), &*self.name_for(call, inbound.model()).await);
+        if let Some(agent) = table.agent(name) {
             return Box::pin(self.serve_agent(&table, call, agent, inbound)).await;
         }
-        let conversation = table.has_choice(inbound.model()).then(|| inbound.conversation());
+        let conversation = table.has_choice(name).then(|| inbound.conversation());
         let sticky = conversation.flatten().map(|hash| {
             Box::new(CallContext {
                 affinity: Some(hash.to_string().into()),
@@ -113,10 +115,10 @@ impl Router {
             })
         });
         let call = &ClientCall { context: sticky.as_deref().unwrap_or(call.context), ..*call };
-        let mut candidates = self.plan(&table, call, inbound.model()).await?;
+        let mut candidates = self.plan(&table, call, name).await?;
         if let Some(reply) = inbound.acknowledgement() {
             let options = &inbound.request().map_err(Failure::from)?.local;
-            return Box::pin(load(&candidates, options, reply)).await;
+            return Box::pin(self.load(call, candidates, options, reply)).await;
         }
         let reads_more = inbound.reads_more();
         let demand = Demand {
@@ -183,7 +185,7 @@ impl Router {
         if let Some(reply) = inbound.acknowledgement() {
             return Ok(json(reply));
         }
-        let model = table.resolve(inbound.model()).to_owned();
+        let model = format!("{AGENT_MODEL}{agent}");
         let nowhere = &mut Candidates { model, list: Vec::new() };
         let reservation = self.admit(call, nowhere, Demand::reading(0), inbound.end_user()).await?;
         let reply = hosted::answer(agents, agent, &table.config, call, inbound).await;
@@ -226,11 +228,11 @@ impl Router {
         let (started, size) = (Instant::now(), body.len());
         let request = without_stalling(size, || EmbeddingRequest::parse(format, model, body))
             .map_err(|fault| self.refuse(call, "", fault))?;
-        let table = self.table();
-        let mut candidates = self.plan(&table, call, &request.model).await?;
+        let (table, name) = (self.table(), self.name_for(call, &request.model).await);
+        let mut candidates = self.plan(&table, call, &name).await?;
         if request.is_empty() {
-            return load(&candidates, &request.local, request.write(&[], 0, started.elapsed()))
-                .await;
+            let reply = request.write(&[], 0, started.elapsed());
+            return self.load(call, candidates, &request.local, reply).await;
         }
         let demand = Demand::reading(request.bytes());
         let reservation = self.admit(call, &mut candidates, demand, None).await?;
@@ -305,14 +307,19 @@ impl Router {
         failure
     }
 
+    async fn name_for<'a>(&self, call: &ClientCall<'_>, asked: &'a str) -> Cow<'a, str> {
+        match call.route.is_ollamas() {
+            true => Box::pin(self.for_ollama(call.caller, asked)).await.into(),
+            false => asked.into(),
+        }
+    }
+
     async fn plan(
         &self,
         table: &Table,
         call: &ClientCall<'_>,
         model: &str,
     ) -> Result<Candidates, Failure> {
-        let untagged = call.route.is_ollamas().then(|| self.untagged(model));
-        let model = untagged.as_deref().unwrap_or(model);
         let planned = table.plan(call.caller, call.context, model).await;
         planned.map_err(|fault| self.refuse(call, model, fault))
     }
@@ -334,18 +341,27 @@ impl Router {
         let admission = Call { id, route, model, demand, worst_case, waits_without_limit: false };
         Ok(self.ledger.admit(&payers, admission).await?)
     }
-}
 
-/// Loads or unloads a model, which costs nothing and so is not admitted.
-async fn load(
-    candidates: &Candidates,
-    options: &LocalOptions,
-    reply: Bytes,
-) -> Result<ClientReply, Failure> {
-    if let Some(candidate) = candidates.list.iter().find(|candidate| !candidate.is_fallback) {
-        candidate.backend().load(candidate.upstream_name(), options).await?;
+    /// Loads or unloads a model, under the key's limits and without tokens or cost.
+    async fn load(
+        &self,
+        call: &ClientCall<'_>,
+        Candidates { model, list }: Candidates,
+        options: &LocalOptions,
+        reply: Bytes,
+    ) -> Result<ClientReply, Failure> {
+        let nowhere = &mut Candidates { model, list: Vec::new() };
+        let reservation = self.admit(call, nowhere, Demand::reading(0), None).await?;
+        if let Some(candidate) = list.iter().find(|candidate| !candidate.is_fallback)
+            && let Err(fault) = candidate.backend().load(candidate.upstream_name(), options).await
+        {
+            let failure = Failure::from(fault);
+            reservation.fail(failure.status.as_u16(), &failure.fault);
+            return Err(failure);
+        }
+        reservation.finish_unmetered();
+        Ok(json(reply))
     }
-    Ok(json(reply))
 }
 
 fn deliver(success: Success<'_, Output>) -> ClientReply {

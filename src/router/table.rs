@@ -1,7 +1,8 @@
 //! Who serves which model, and the order in which a request tries them.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -17,13 +18,15 @@ use crate::chat::{Fault, FaultKind};
 use crate::config::ledger::AGENT_MODEL;
 use crate::config::provider::{covers, is_pattern};
 use crate::config::{Config, Provider, ProviderKind};
-use crate::llm::local::{self, Runner};
+use crate::llm::local::{self, Origin, Pulled, Runner};
 
 /// Built once for each configuration. A request keeps the table that it started with.
 pub struct Table {
     pub config: Arc<Config>,
     /// The ledger's version of the dynamic providers that are built in.
     pub version: u64,
+    /// Where the gateway listens, once it does.
+    pub own_address: Arc<OnceLock<SocketAddr>>,
     /// Heaviest first.
     deployments: FxHashMap<String, Vec<Arc<Deployment>>>,
     /// Longest pattern first, and then heaviest.
@@ -71,6 +74,7 @@ impl Table {
         Self {
             config,
             version: 0,
+            own_address: Arc::default(),
             deployments,
             wildcards,
             backends,
@@ -92,7 +96,13 @@ impl Table {
     ) -> Self {
         let mut table = Self::empty(config.clone(), self.runner.clone(), self.http.clone());
         (table.version, table.catalogue) = (version, catalogue);
+        table.own_address = self.own_address.clone();
         for provider in config.enabled_providers().map(Arc::as_ref).chain(dynamic) {
+            if self.own_address.get().is_some_and(|address| provider.is_ollama_at(*address)) {
+                let name = &provider.name;
+                tracing::info!("the provider `{name}` is left out: this gateway has its port");
+                continue;
+            }
             let backend = self.backend(provider, &table.catalogue);
             for pattern in provider.models.iter().filter(|model| is_pattern(model)) {
                 let mut old = self.wildcards.iter().filter(|old| old.pattern == *pattern);
@@ -277,8 +287,20 @@ impl Table {
         let configured = self.deployments.get(model).into_iter().flatten();
         let mut found: Vec<_> = configured.filter(|it| admits(it.provider())).cloned().collect();
         // The disk is asked last and each time, so a model counts from the moment it is pulled.
-        if found.is_empty() && admits(self.local.provider()) && self.is_pulled(model).await {
-            found.push(Deployment::new(&self.local, model));
+        if found.is_empty()
+            && admits(self.local.provider())
+            && let Some(pulled) = self.pulled(model).await
+        {
+            // Ollama runs its own files if the config says so. No other pattern takes a local model.
+            let owner = self.wildcards.iter().find(|it| {
+                let provider = it.backend.provider();
+                (pulled.origin, provider.vendor()) == (Origin::Ollama, "ollama")
+                    && covers(&it.pattern, model)
+                    && provider.runs_locally(model)
+                    && admits(provider)
+            });
+            let ours = || Deployment::new(&self.local, model);
+            found.push(owner.map_or_else(ours, |wildcard| wildcard.deployment(model)));
         }
         if found.is_empty() {
             let covering = self.wildcards.iter().filter(|it| covers(&it.pattern, model));
@@ -290,9 +312,10 @@ impl Table {
         found
     }
 
-    async fn is_pulled(&self, model: &str) -> bool {
-        let (runner, model) = (self.runner.clone(), model.to_owned());
-        spawn_blocking(move || runner.has(&model)).await.unwrap_or(false)
+    /// The files on this machine that `model`, in any of its spellings, names.
+    pub async fn pulled(&self, model: &str) -> Option<Pulled> {
+        let (runner, local, model) = (self.runner.clone(), self.local.clone(), model.to_owned());
+        spawn_blocking(move || runner.find(local.provider(), &model)).await.ok().flatten()
     }
 
     fn unknown(&self, name: &str) -> Fault {

@@ -113,15 +113,27 @@ def test_every_format_runs_a_turn_whose_calls_are_billed_to_the_key(app, househo
 
 
 def test_ollamas_and_googles_clients_reach_an_agent_and_loading_it_starts_no_turn(app, household):
-    app.replies.extend([says("High."), says("Low.")])
+    app.replies.extend([says("High."), says("Low."), says("Yes."), says("No.")])
     with ollama.Client(household.url, headers={"x-api-key": "app"}, trust_env=False) as client:
-        assert [it.model for it in client.list().models] == [AGENT, "agent/loop", "helper"]
+        crab, _, helper = (it.model for it in client.list().models)
+        assert (crab, helper) == (f"{AGENT}:latest", "helper:latest")
+        assert "completion" in client.show(crab).capabilities
         assert client.generate(AGENT).done_reason == "load" and not household.asked
-        pieces = client.chat(AGENT, messages(["Tide?"]), stream=True)
+        # As Home Assistant asks.
+        tools = [{"type": "function", "function": {"name": "HassTurnOn"}}]
+        settings = {"tools": tools, "keep_alive": "-1s", "options": {"num_ctx": 8192}}
+        pieces = client.chat(crab, messages(["Tide?"]), stream=True, **settings)
         assert "".join(piece.message.content for piece in pieces) == "High."
+        reply = client.chat(helper, messages(["Tide?", "High.", "Later?"]))
+        assert (reply.model, reply.message.content) == (helper, "Low.")
+    with ollama.Client(household.url, headers={"x-api-key": "admin"}, trust_env=False) as admin:
+        assert [admin.pull(name).status for name in (crab, helper)] == ["success"] * 2
     options = {"base_url": household.url, "client_args": {"trust_env": False}}
     with genai.Client(vertexai=False, api_key="app", http_options=options) as client:
-        assert client.models.generate_content(model=AGENT, contents="Later?").text == "Low."
+        chat = client.chats.create(model=AGENT)
+        assert "".join(it.text for it in chat.send_message_stream("Wet?")) == "Yes."
+        assert chat.send_message("Cold?").text == "No."
+    assert len(app.conversations()) == 2
 
 
 def test_only_a_key_that_names_the_agent_may_call_it(app, household):

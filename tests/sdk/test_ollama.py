@@ -101,6 +101,24 @@ def test_options_a_format_and_images_reach_the_provider(
     assert seen.body["response_format"] == {"type": "json_object"}
 
 
+def test_the_schemas_that_ollamas_clients_write_are_made_standard(
+    client: ollama.Client, sdks: Sdks, providers: Providers
+):
+    def find(place: int | str):
+        return place
+
+    client.chat("gpt-4o", HI, tools=[find])
+    assert sorted(providers.last.tools["find"]["properties"]["place"]["type"]) == [
+        "integer",
+        "string",
+    ]
+    written = {"type": "object", "required": None, "properties": {"a": {"type": "", "enum": None}}}
+    tools = [{"function": {"name": "go", "parameters": written}}]
+    request = {"model": CLAUDE, "messages": HI, "tools": tools, "stream": False}
+    assert send(sdks, "/api/chat", json.dumps(request).encode()).status == 200
+    assert providers.last.tools["go"] == {"type": "object", "properties": {"a": {}}}
+
+
 def test_generate_goes_on_from_its_context(client: ollama.Client, providers: Providers):
     providers.say(Reply([Text("Hello, Åsa 🦀")]), Reply([Text("Åsa")]))
     first = client.generate(CLAUDE, "I am Åsa", system="Be brief.")
@@ -143,7 +161,8 @@ def test_embeddings_come_in_order(client: ollama.Client, model: str):
 
 
 def test_hosted_models_are_listed_and_shown(client: ollama.Client):
-    assert {CLAUDE, "fast"} <= {model.model for model in client.list().models}
+    listed = {model.model for model in client.list().models}
+    assert {f"{CLAUDE}:latest", "fast:latest", "qwen3:8b"} <= listed
     shown = client.show("fast")
     assert shown.capabilities == ["completion", "tools", "vision", "thinking"]
     assert shown.modelinfo["anthropic.context_length"] == 200_000

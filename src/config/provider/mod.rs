@@ -6,6 +6,7 @@ mod pattern;
 mod rules;
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -228,6 +229,21 @@ impl Provider {
             _ => false,
         };
         is_own_server && !self.relays(model) && self.url().is_some_and(|url| is_loopback(&url))
+    }
+
+    /// Whether it is an Ollama whose requests would reach a listener of this machine at `address`.
+    pub fn is_ollama_at(&self, address: SocketAddr) -> bool {
+        let url = self.url().filter(|_| self.vendor() == "ollama");
+        let Some(Ok(url)) = url.as_deref().map(url::Url::parse) else { return false };
+        let ip = match url.host() {
+            Some(url::Host::Ipv4(ip)) => IpAddr::from(ip),
+            Some(url::Host::Ipv6(ip)) => ip.into(),
+            Some(url::Host::Domain("localhost")) => Ipv4Addr::LOCALHOST.into(),
+            _ => return false,
+        };
+        let is_this_machine = ip.is_loopback() || ip.is_unspecified();
+        url.port_or_known_default() == Some(address.port())
+            && (ip == address.ip() || (is_this_machine && address.ip().is_unspecified()))
     }
 
     /// Whether `model` is one that Ollama's own hosted service runs.

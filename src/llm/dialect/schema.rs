@@ -184,7 +184,7 @@ fn every(schema: &Value, holds: &dyn Fn(&Map<String, Value>) -> bool) -> bool {
     }
 }
 
-fn edit_all(schema: &mut Value, edit: &dyn Fn(&mut Map<String, Value>)) {
+pub fn edit_all(schema: &mut Value, edit: &dyn Fn(&mut Map<String, Value>)) {
     match schema {
         Value::Array(list) => list.iter_mut().for_each(|item| edit_all(item, edit)),
         Value::Object(node) => {

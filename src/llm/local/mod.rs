@@ -20,7 +20,9 @@ mod variants;
 
 #[cfg(feature = "local")]
 pub use engine::{check_cpu, probe};
-pub use library::{Abilities, Details, Origin, Pulled, Unfinished, find, list, remove, unfinished};
+pub use library::{
+    Abilities, Details, Modelfile, Origin, Pulled, Unfinished, find, list, remove, unfinished,
+};
 pub use loaded::{Loaded, all_loaded};
 pub use name::is_model_name;
 pub use pull::{Found, Progress, Sources, Stage, pull, search};

@@ -34,11 +34,6 @@ impl Runner {
         library::list(&self.home).unwrap_or_default().into_iter().map(|model| model.name).collect()
     }
 
-    /// Whether `model`, in any of its spellings, has been pulled.
-    pub fn has(&self, model: &str) -> bool {
-        library::find(&self.home, model).is_some()
-    }
-
     /// The files that `provider` serves `model` from. It reads the disk.
     pub fn find(&self, provider: &Provider, model: &str) -> Option<Pulled> {
         let [weights, projector] = self.own_files(provider);

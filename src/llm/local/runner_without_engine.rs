@@ -19,10 +19,6 @@ impl Runner {
         Vec::new()
     }
 
-    pub fn has(&self, _: &str) -> bool {
-        false
-    }
-
     pub fn find(&self, _: &Provider, _: &str) -> Option<Pulled> {
         None
     }

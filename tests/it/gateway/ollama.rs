@@ -51,7 +51,7 @@ fn the_javascript_client_chats_with_a_hosted_model() {
     let server = healthy();
     let seen = javascript(&Gateway::start(&provider("a", &server, "")), "m");
     assert_eq!([&seen["streamed"], &seen["plain"], &seen["generated"]], ["Hi"; 3]);
-    assert_eq!((&seen["listed"], &seen["missing"]), (&json!(["m"]), &json!(404)));
+    assert_eq!((&seen["listed"], &seen["missing"]), (&json!(["m:latest"]), &json!(404)));
     assert_eq!(seen["pulled"], json!(["pulling manifest", "success"]));
     assert_eq!(seen["last"]["prompt_eval_count"], 9);
 }
@@ -73,12 +73,36 @@ fn a_key_reaches_only_its_own_models_and_its_calls_are_booked() {
     assert_eq!(tags["models"].as_array().unwrap().len(), 1);
     assert_eq!([gateway.get("/api/ps").status, gateway.get("/api/version").status], [401, 200]);
     assert_eq!(gateway.get("/").text(), "Ollama is running");
+    assert_contains(ollama(&gateway, &["run", "m", "Hello"]).failed(), "API key");
 
     let mut reply = send(&gateway, "POST /api/chat", "sk-app", hello("m"));
     assert_eq!(reply.header("content-type"), "application/x-ndjson");
     assert_contains(reply.text(), r#""done":true"#);
     let booked = &send(&gateway, "GET /v1/logs", "sk-admin", json!({})).json()[0];
     assert_eq!((&booked["route"], &booked["prompt_tokens"]), (&json!("/api/chat"), &json!(9)));
+}
+
+#[test]
+fn a_name_with_latest_is_the_same_model_to_patterns_and_keys() {
+    let server = healthy();
+    let keys = KEYS.replace("['m']", "['m', 'gpt-4o', 'n:latest']");
+    let gateway =
+        Gateway::start(&(provider("a", &server, "models = ['m', 'gpt-*', 'n:latest']") + &keys));
+    for name in ["m:latest", "gpt-4o:latest", "n"] {
+        assert_eq!(send(&gateway, "POST /api/chat", "sk-app", hello(name)).provider(), "a");
+    }
+    let asked = Vec::from_iter(server.requests().iter().map(|it| it.json()["model"].clone()));
+    assert_eq!(asked, ["m", "gpt-4o", "n:latest"]);
+    send(&gateway, "POST /api/chat", "sk-app", hello("gpt-5:latest")).error(401);
+}
+
+#[test]
+fn loading_a_model_counts_against_a_keys_limits() {
+    let server = healthy();
+    let gateway = Gateway::start(&(provider("a", &server, "") + KEYS + "rate_limit.rpm = 2"));
+    let statuses = ["POST /api/generate", "POST /api/embed", "POST /api/chat"]
+        .map(|line| send(&gateway, line, "sk-app", json!({"model": "m"})).status);
+    assert_eq!((statuses, server.requests().len()), ([200, 200, 429], 0));
 }
 
 #[test]
@@ -96,11 +120,16 @@ fn pulling_and_deleting_need_the_admin_token_once_there_are_keys() {
 #[test]
 fn without_keys_web_pages_are_kept_out() {
     let gateway = Gateway::start("");
-    for line in ["POST /api/chat", "POST /api/pull", "DELETE /api/delete", "GET /api/tags"] {
+    for line in [
+        "POST /api/chat",
+        "POST /api/pull",
+        "DELETE /api/delete",
+        "GET /api/tags",
+        "POST /v1beta/models/m:generateContent",
+    ] {
         for header in [("origin", "https://site.example"), ("host", "rebound.example")] {
-            let mut response = gateway.send(line, &[header], "{}");
-            assert_eq!(response.status, 403, "{line}");
-            assert_contains(response.json()["error"].as_str().unwrap(), "may not use this gateway");
+            let refusal = gateway.send(line, &[header], "{}").error(403);
+            assert_contains(refusal, "may not use this gateway");
         }
     }
 }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::hub::sha256;
 use super::models::{SETTINGS, asking, complete, text, weights_path};
 use crate::gateway::server::{CHAT, Gateway};
-use crate::support::{Home, assert_contains};
+use crate::gateway::upstream::{healthy, provider};
+use crate::support::{Home, assert_contains, wait_until};
 
 fn place(path: &Path) -> &Path {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -67,6 +68,30 @@ fn ollama_s_models_answer_under_its_names_with_their_modelfiles_and_are_never_re
 
     let moved = Home::new().env("OLLAMA_MODELS", root.to_str().unwrap());
     assert_eq!(names(&moved).len(), 3);
+}
+
+#[test]
+fn only_ollama_itself_takes_its_models_by_a_pattern_and_only_while_it_has_its_port() {
+    let (home, server) = (Home::new(), healthy());
+    ollama_model(
+        &home.user().join(".ollama/models"),
+        "registry.ollama.ai/library/smol/latest",
+        &[],
+    );
+    let hosted = provider("hosted", &server, "models = ['s*']");
+    let gateway = Gateway::start_in(home, &hosted);
+    let owner = || gateway.get("/v1/models").json()["data"][0]["owned_by"].clone();
+    assert_eq!(owner(), "local");
+
+    let moves_to = |url: String, expected: &str| {
+        let ollama = format!("[providers.ollama]\nbase_url = '{url}'\nmodels = ['*']");
+        gateway.home.write("config.toml", hosted.clone() + &ollama);
+        gateway.signal(libc::SIGHUP);
+        wait_until(expected, || owner() == expected);
+    };
+    moves_to(server.url(), "ollama");
+    assert_eq!(gateway.chat("smol").provider(), "ollama");
+    moves_to(format!("http://{}", gateway.address.replace("127.0.0.1", "localhost")), "local");
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::hub::{REPOSITORY, hub, user_of};
+use super::hub::{REPOSITORY, hub, ranged, sha256, user_of};
 use super::models::{EMBEDDING_LIBRARY, MODEL, gateway, provider};
 use crate::gateway::ollama::{client, javascript, ollama};
 use crate::gateway::server::Gateway;
+use crate::support::server::{Reply, Server};
 use crate::support::{self, assert_contains, wait_until};
 
 #[test]
@@ -36,7 +37,7 @@ fn the_javascript_client_gets_one_answer_in_each_way() {
     let seen = javascript(&gateway(""), MODEL);
     assert_contains(seen["streamed"].as_str().unwrap(), "Paris");
     assert_eq!([&seen["plain"], &seen["generated"]], [&seen["streamed"]; 2]);
-    assert_eq!([&seen["listed"], &seen["running"]], [&json!([MODEL]); 2]);
+    assert_eq!([&seen["listed"], &seen["running"]], [&json!([format!("{MODEL}:latest")]); 2]);
 }
 
 #[test]
@@ -64,4 +65,34 @@ fn ollamas_program_pulls_and_removes_a_model() {
     assert!(!ollama(&gateway, &["list"]).ok().contains(REPOSITORY));
     let again = gateway.send("DELETE /api/delete", &[], json!({"model": REPOSITORY}).to_string());
     assert_eq!(again.status, 404);
+}
+
+#[test]
+fn an_owners_model_comes_from_ollamas_registry_with_its_modelfile() {
+    let weights = [b"GGUF\x03".as_slice(), &[0; 19]].concat();
+    let (system, parameters) = (b"You are a guide.".to_vec(), br#"{"stop": ["Paris"]}"#.to_vec());
+    let layers = [("system", system), ("params", parameters), ("model", weights)]
+        .map(|(kind, bytes)| (kind, format!("sha256:{}", sha256(&bytes)), bytes));
+    let registry = Server::start(move |request| {
+        let blob = layers.iter().find(|(_, digest, _)| request.path.ends_with(digest.as_str()));
+        let listed = layers.iter().map(|(kind, digest, bytes)| {
+            let kind = format!("application/vnd.ollama.image.{kind}");
+            json!({"mediaType": kind, "digest": digest, "size": bytes.len()})
+        });
+        match blob {
+            Some((_, _, bytes)) => ranged(request, bytes),
+            None => Reply::json(200, json!({"layers": Vec::from_iter(listed)})),
+        }
+    });
+    let gateway = Gateway::start_in(user_of(&registry), "");
+    ollama(&gateway, &["pull", "ann/guide"]).ok();
+    assert_eq!(registry.requests()[0].path, "/v2/ann/guide/manifests/latest");
+    assert_eq!(gateway.get("/api/tags").json()["models"][0]["name"], "ann/guide:latest");
+    assert_contains(ollama(&gateway, &["show", "--system", "ann/guide"]).ok(), "You are a guide.");
+    assert_contains(
+        ollama(&gateway, &["show", "--parameters", "ann/guide"]).ok(),
+        "stop \"Paris\"",
+    );
+    ollama(&gateway, &["rm", "ann/guide"]).ok();
+    assert_eq!(gateway.get("/api/tags").json()["models"], json!([]));
 }

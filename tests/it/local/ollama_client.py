@@ -14,7 +14,7 @@ assert "Paris" in reply.message.content, reply
 assert min(reply.load_duration, reply.prompt_eval_duration, reply.eval_duration) > 0, reply
 assert reply.prompt_eval_count > 10 and reply.eval_count > 1, reply
 (running,) = ollama.ps().models
-assert running.model == model and running.context_length >= 4096, running
+assert running.model == f"{model}:latest" and running.context_length >= 4096, running
 assert running.expires_at.year > 2100, running
 
 schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}

@@ -3,8 +3,8 @@
 pub mod library;
 pub mod models;
 
-use http::HeaderValue;
-use http::header::ACCEPT;
+use http::header::{ACCEPT, USER_AGENT};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -46,6 +46,16 @@ pub fn embed(request: Request<'_>) -> impl Future<Output = Result> {
 
 pub fn embeddings(request: Request<'_>) -> impl Future<Output = Result> {
     call(request, Route::Vectors(EmbeddingFormat::OllamaSingle))
+}
+
+/// Ollama's program hides the message of a 401, and tells its user to sign in to Ollama's cloud.
+pub fn for_its_program(mut error: Error, headers: &HeaderMap) -> Error {
+    if error.status == StatusCode::UNAUTHORIZED
+        && headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ollama/"))
+    {
+        error.status = StatusCode::FORBIDDEN;
+    }
+    error
 }
 
 /// A request about one model.

@@ -8,16 +8,17 @@ use super::Named;
 use crate::gateway::error::Result;
 use crate::gateway::reply;
 use crate::gateway::request::Request;
-use crate::router::Description;
+use crate::llm::local::Modelfile;
 use crate::router::ledger::digest;
+use crate::router::{Description, as_ollama_lists};
 
 /// Clients show any date this far ahead as "forever".
 const FOREVER: SignedDuration = SignedDuration::from_hours(100 * 365 * 24);
 
 #[derive(Serialize)]
 struct Entry<'a> {
-    name: &'a str,
-    model: &'a str,
+    name: String,
+    model: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     remote_model: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,7 +41,8 @@ pub async fn tags(request: Request<'_>) -> Result {
 
 pub async fn show(mut request: Request<'_>) -> Result {
     let (named, router) = (request.json::<Named>().await?, &request.state.router);
-    let model = router.describe(&request.caller()?, &router.untagged(named.model()?)).await?;
+    let caller = request.caller()?;
+    let model = router.describe(&caller, &router.for_ollama(&caller, named.model()?).await).await?;
     let details = model.file.as_ref().map(|(_, details)| details);
     let mut info = details.map(|details| details.metadata.clone()).unwrap_or_default();
     let family = family(&model);
@@ -50,10 +52,12 @@ pub async fn show(mut request: Request<'_>) -> Result {
     if let Some(window) = model.context_window {
         info.entry(format!("{family}.context_length")).or_insert(window.into());
     }
+    let modelfile = model.file.as_ref().map(|(pulled, _)| &pulled.modelfile);
     let more = json!({
+        "system": modelfile.and_then(|it| it.system.as_deref()).unwrap_or_default(),
         "license": "",
         "modelfile": "",
-        "parameters": "",
+        "parameters": modelfile.map(parameters).unwrap_or_default(),
         "template": details.and_then(|it| it.template.as_deref()).unwrap_or_default(),
         "model_info": info,
     });
@@ -64,7 +68,8 @@ pub async fn show(mut request: Request<'_>) -> Result {
 pub async fn ps(request: Request<'_>) -> Result {
     let (router, caller, mut models) = (&request.state.router, request.caller()?, Vec::new());
     for loaded in router.loaded() {
-        let Ok(model) = router.describe(&caller, &loaded.name).await else { continue };
+        let name = router.for_ollama(&caller, &loaded.name).await;
+        let Ok(model) = router.describe(&caller, &name).await else { continue };
         let more = json!({
             "size_vram": loaded.size_on_gpu,
             "context_length": loaded.context_window,
@@ -91,8 +96,8 @@ impl<'a> Entry<'a> {
             ("thinking", abilities.thinking),
         ];
         Self {
-            name: &model.name,
-            model: &model.name,
+            name: as_ollama_lists(&model.name),
+            model: as_ollama_lists(&model.name),
             remote_model: model.is_remote.then_some(&model.name),
             remote_host: model.is_remote.then_some(&model.provider),
             modified_at: pulled.map_or(started_at, |it| it.pulled_at),
@@ -110,6 +115,23 @@ impl<'a> Entry<'a> {
             more: Map::new().into(),
         }
     }
+}
+
+/// A line for each setting, with its name and its value.
+fn parameters(modelfile: &Modelfile) -> String {
+    let Modelfile { temperature, top_p, top_k, min_p, repeat_penalty, num_ctx, stop, .. } =
+        modelfile;
+    let numbers = [
+        ("temperature", json!(temperature)),
+        ("top_p", json!(top_p)),
+        ("top_k", json!(top_k)),
+        ("min_p", json!(min_p)),
+        ("repeat_penalty", json!(repeat_penalty)),
+        ("num_ctx", json!(num_ctx)),
+    ];
+    let all = numbers.into_iter().chain(stop.iter().map(|text| ("stop", json!(text))));
+    let lines = all.filter(|it| !it.1.is_null()).map(|(name, value)| format!("{name} {value}"));
+    Vec::from_iter(lines).join("\n")
 }
 
 fn family(model: &Description) -> &str {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::context;
 use super::options::{self, Options};
@@ -10,7 +10,7 @@ use crate::chat::{Block, Content, Fault, Message, Request, Role, Tool, ToolCall,
 use crate::llm::dialect::error::untranslatable;
 use crate::llm::dialect::head::Head;
 use crate::llm::dialect::pairing::Pairing;
-use crate::llm::dialect::{JsonBody, OllamaRoute, json, media};
+use crate::llm::dialect::{JsonBody, OllamaRoute, json, media, schema};
 
 #[derive(Deserialize)]
 struct Chat {
@@ -166,11 +166,27 @@ fn blocks(text: Option<String>, images: Option<Vec<String>>) -> Vec<Block> {
     images.into_iter().flatten().map(image).chain(text).collect()
 }
 
-fn tool(ToolSpec { function }: ToolSpec) -> Tool {
+fn tool(ToolSpec { mut function }: ToolSpec) -> Tool {
+    schema::edit_all(&mut function.parameters, &make_standard);
     Tool {
         name: function.name,
         description: function.description.unwrap_or_default(),
         parameters: function.parameters.into(),
         ..Tool::default()
+    }
+}
+
+/// Ollama only shows a schema to the model, so its clients write ones that providers refuse: Go's
+/// has nulls and empty types, and Python's joins the types of a union with commas.
+fn make_standard(node: &mut Map<String, Value>) {
+    node.retain(|key, value| match key.as_str() {
+        "const" | "default" => true,
+        "type" => !value.is_null() && *value != "",
+        _ => !value.is_null(),
+    });
+    if let Some(kind) = node.get_mut("type")
+        && let Some(joined) = kind.as_str().filter(|it| it.contains(','))
+    {
+        *kind = joined.split(',').map(str::trim).collect();
     }
 }

@@ -12,15 +12,14 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 
 pub use self::details::{Abilities, Details};
-#[cfg(feature = "local")]
-pub use self::model::Modelfile;
-pub use self::model::{Origin, Pulled};
-pub use self::own::{Folder, Unfinished, unfinished};
+pub use self::model::{Modelfile, Origin, Pulled};
+pub use self::own::{Folder, PARAMETERS_FILE, SYSTEM_FILE, Unfinished, unfinished};
 use super::name;
 use crate::paths::Home;
 
 pub fn find(home: &Home, name: &str) -> Option<Pulled> {
     own::find(home, name)
+        .or_else(|| own::find(home, &format!("ollama.com/{name}")))
         .or_else(|| ollama::find(home, name))
         .or_else(|| hub_cache::find(home, name))
 }
@@ -38,11 +37,12 @@ pub fn list(home: &Home) -> Result<Vec<Pulled>> {
 pub fn remove(home: &Home, name: &str) -> Result<Pulled> {
     match find(home, name).filter(|_| !own::has_folder(home, name)) {
         Some(Pulled { origin: Origin::Ollama, name, .. }) => {
-            bail!("{name} belongs to Ollama; remove it with `ollama rm {name}`")
+            bail!("{name} belongs to Ollama; run Ollama itself, and then `ollama rm {name}`")
         }
-        Some(Pulled { name, .. }) => {
+        Some(Pulled { origin: Origin::HuggingFace, name, .. }) => {
             bail!("{name} lies in Hugging Face's cache; remove it with `hf cache rm`")
         }
+        Some(pulled) => own::remove(home, &pulled.name),
         None => own::remove(home, name),
     }
 }

@@ -1,5 +1,6 @@
 //! A model's files, and the defaults that come with them.
 
+use std::fs;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -18,7 +19,6 @@ pub struct Pulled {
     pub pulled_at: Timestamp,
     pub origin: Origin,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "local"), allow(dead_code))]
     pub modelfile: Modelfile,
 }
 
@@ -61,9 +61,18 @@ pub struct Modelfile {
     pub stop: Vec<String>,
 }
 
-#[cfg(feature = "local")]
 impl Modelfile {
+    /// A file that is missing or unreadable sets nothing.
+    pub fn read(parameters: Option<PathBuf>, system: Option<PathBuf>) -> Self {
+        let parameters = parameters.and_then(|file| fs::read(file).ok());
+        Self {
+            system: system.and_then(|file| fs::read_to_string(file).ok()),
+            ..parameters.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        }
+    }
+
     /// Fills in what `request` leaves open.
+    #[cfg(feature = "local")]
     pub fn apply(self, request: &mut crate::chat::Request) {
         use crate::chat::{Message, Role};
 

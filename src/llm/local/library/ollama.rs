@@ -51,11 +51,9 @@ fn read(Listed { name, root, manifest: file }: Listed) -> Option<Pulled> {
     let blob = |kind| Some(root.join(format!("blobs/sha256-{}", manifest.layer(kind)?.sha256()?)));
     let (path, projector) = (blob(LayerKind::Weights)?, blob(LayerKind::Projector));
     let sizes = projector.iter().chain([&path]).map(|file| Some(file.metadata().ok()?.len()));
-    let parameters = blob(LayerKind::Parameters).and_then(|file| fs::read(file).ok());
     let modelfile = Modelfile {
-        system: blob(LayerKind::System).and_then(|file| fs::read_to_string(file).ok()),
         has_adapter: manifest.layer(LayerKind::Adapter).is_some(),
-        ..parameters.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        ..Modelfile::read(blob(LayerKind::Parameters), blob(LayerKind::System))
     };
     Some(Pulled {
         size: sizes.sum::<Option<u64>>()?,

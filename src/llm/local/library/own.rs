@@ -14,6 +14,9 @@ use crate::paths::{Home, create_private_dir, write_atomic};
 
 const MANIFEST: &str = "model.json";
 const VERSION: u32 = 1;
+/// What the Modelfile of a model from Ollama's registry sets.
+pub const PARAMETERS_FILE: &str = "ollama-parameters.json";
+pub const SYSTEM_FILE: &str = "ollama-system.txt";
 
 /// What a pull has fetched so far.
 #[derive(Clone, Debug, Serialize)]
@@ -91,7 +94,10 @@ fn read(folder: &Path) -> Option<Pulled> {
         pulled_at: manifest.pulled_at,
         projector: manifest.projector.map(|file| folder.join(file)),
         origin: Origin::CrabTalk,
-        modelfile: Modelfile::default(),
+        modelfile: Modelfile::read(
+            Some(folder.join(PARAMETERS_FILE)),
+            Some(folder.join(SYSTEM_FILE)),
+        ),
     })
 }
 

@@ -20,6 +20,8 @@ const RETRIES: usize = 3;
 pub struct Listing {
     pub files: Vec<Remote>,
     pub projector: Option<Remote>,
+    /// Its default settings and system prompt.
+    pub defaults: Vec<Remote>,
     /// Whether they are safetensors, to be converted, and not GGUF.
     pub converts: bool,
 }

@@ -121,7 +121,12 @@ pub(super) async fn list(
         })
     };
     let files = chosen.into_iter().map(remote).collect::<Result<_>>()?;
-    Ok(Listing { files, projector: projector.map(remote).transpose()?, converts })
+    Ok(Listing {
+        files,
+        projector: projector.map(remote).transpose()?,
+        defaults: Vec::new(),
+        converts,
+    })
 }
 
 async fn tree(sources: &Sources, repository: &str, headers: &HeaderMap) -> Result<Vec<Entry>> {

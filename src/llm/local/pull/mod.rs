@@ -57,7 +57,7 @@ pub async fn pull(
 }
 
 async fn fetch(home: &Home, sources: &Sources, name: &Name, report: Report) -> Result<Pulled> {
-    let Listing { files, projector, converts } = match name {
+    let Listing { files, projector, defaults, converts } = match name {
         Name::HuggingFace { repository, quant } => {
             hugging_face::list(sources, repository, quant.as_deref()).await?
         }
@@ -67,7 +67,7 @@ async fn fetch(home: &Home, sources: &Sources, name: &Name, report: Report) -> R
         }
     };
     let folder = Folder::lock(home, name)?;
-    let downloads = || files.iter().chain(&projector);
+    let downloads = || files.iter().chain(&projector).chain(&defaults);
     let total = downloads().fold(0, |sum: u64, file| sum.saturating_add(file.size));
     let present: u64 = downloads().map(|file| file.bytes_in(&folder.path)).sum();
     // Q8_0 takes 8.5 bits a weight, beside the 16 or more of the original.
