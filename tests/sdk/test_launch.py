@@ -13,8 +13,10 @@ PROGRAM = """
 import json, os, sys, tomllib
 if sys.argv[0].endswith("claude"):
     import anthropic as sdk
-    env = json.load(open(sys.argv[sys.argv.index("--settings") + 1]))["env"]
-    assert all(os.environ[name] == value for name, value in env.items())
+    (file,) = [value for flag, value in zip(sys.argv, sys.argv[1:]) if flag.startswith("--settings")]
+    env = json.load(open(file))["env"]
+    print(env.get("MINE", ""), end="")
+    assert all(os.environ[name] == value for name, value in env.items() if name != "MINE")
     key = env["ANTHROPIC_AUTH_TOKEN"]
     client = sdk.Anthropic(base_url=env["ANTHROPIC_BASE_URL"], auth_token=key, max_retries=8)
     hello = [{"role": "user", "content": "Hi"}]
@@ -75,6 +77,14 @@ def test_a_run_has_its_model_its_own_budget_and_its_exit_code(household, launch,
     (line,) = json.loads(household.run("usage", "--json"))
     assert (line["key"], len(household.providers.seen)) == (f"launch:{name}", 2)
     assert sorted(path.name for path in household.root.iterdir()) == [".crabtalk", "bin", "project"]
+
+
+def test_the_users_own_settings_are_kept_and_do_not_lead_past_the_gateway(household, launch):
+    household.configure()
+    file = household.root / "mine.json"
+    file.write_text(json.dumps({"env": {"MINE": "on ", "ANTHROPIC_MODEL": "other"}}))
+    program = launch("claude", "--", "--settings", "{}", f"--settings={file}", "0")
+    assert call(program) == "on claude-haiku-4-5"
 
 
 def test_a_model_that_nobody_serves_starts_nothing(household, launch):

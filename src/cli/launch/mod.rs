@@ -67,9 +67,10 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         let mut lease = Lease::take(admin, args.program.name(), &model, args.budget).await?;
         let (key, context_window) = (lease.key.clone(), lease.context_window);
         let connection = Connection { url: &url, key: &key, model: &model, context_window };
-        let (mut command, _settings) = args.program.command(&path, &connection, &context.env)?;
+        let (mut command, _settings) =
+            args.program.command(&path, args.arguments, &connection, &context.env)?;
         let ended = tokio::select! {
-            ended = child::run(command.args(&args.arguments)) => ended,
+            ended = child::run(&mut command) => ended,
             never = lease.keep() => match never {},
         };
         let of = args.budget.map(|budget| format!(" of {budget}")).unwrap_or_default();

@@ -1,14 +1,16 @@
 //! How each program is pointed at the gateway, by flags and variables alone.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use crate::config::{Env, Secret};
+use crate::paths;
 
 /// Claude Code takes some of its work to models of these names.
 const CLAUDE_MODELS: [&str; 7] = [
@@ -70,6 +72,7 @@ impl Program {
     pub fn command(
         self,
         path: &Path,
+        mut arguments: Vec<OsString>,
         to: &Connection<'_>,
         env: &Env,
     ) -> Result<(Command, Option<NamedTempFile>)> {
@@ -82,19 +85,24 @@ impl Program {
         };
         command.env("no_proxy", &direct).env("NO_PROXY", &direct);
         let file = match self {
-            Self::Claude => Some(claude(&mut command, to)?),
+            Self::Claude => Some(claude(&mut command, to, take_settings(&mut arguments)?)?),
             Self::Codex => {
                 codex(&mut command, to);
                 None
             }
         };
+        command.args(arguments);
         Ok((command, file))
     }
 }
 
 /// The `env` of the user's settings wins over the process's, and that of `--settings` over both.
 /// It goes in a private file, because everyone can read a command line.
-fn claude(command: &mut Command, to: &Connection<'_>) -> Result<NamedTempFile> {
+fn claude(
+    command: &mut Command,
+    to: &Connection<'_>,
+    mut settings: Value,
+) -> Result<NamedTempFile> {
     let mut env = BTreeMap::from([
         ("ANTHROPIC_BASE_URL", format!("{}/anthropic", to.url)),
         ("ANTHROPIC_AUTH_TOKEN", to.key.expose().to_owned()),
@@ -104,9 +112,35 @@ fn claude(command: &mut Command, to: &Connection<'_>) -> Result<NamedTempFile> {
     env.extend(to.context_window.map(|it| ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", it.to_string())));
     let file = tempfile::Builder::new().prefix("crabtalk-").suffix(".json").tempfile();
     let file = file.context("cannot make a temporary file")?;
-    serde_json::to_writer(file.as_file(), &json!({"env": env, "model": to.model}))?;
+    json_patch::merge(&mut settings, &json!({"env": env, "model": to.model}));
+    serde_json::to_writer(file.as_file(), &settings)?;
     command.envs(&env).arg("--settings").arg(file.path());
     Ok(file)
+}
+
+/// Claude Code reads only its last `--settings`, so the user's go into ours.
+fn take_settings(arguments: &mut Vec<OsString>) -> Result<Value> {
+    let (mut given, mut rest) = (None, std::mem::take(arguments).into_iter());
+    while let Some(argument) = rest.next() {
+        let text = argument.to_string_lossy().into_owned();
+        if text == "--settings" {
+            given = Some(rest.next().context("--settings needs a file or a JSON object")?);
+        } else if let Some(value) = text.strip_prefix("--settings=") {
+            given = Some(value.into());
+        } else {
+            arguments.push(argument);
+            if text == "--" {
+                arguments.extend(rest.by_ref());
+            }
+        }
+    }
+    let Some(given) = given else { return Ok(json!({})) };
+    let text = match given.to_str().filter(|text| text.trim_start().starts_with('{')) {
+        Some(object) => object.to_owned(),
+        None => paths::read_text(Path::new(&given))?,
+    };
+    let object = serde_json::from_str::<Map<String, Value>>(&text);
+    Ok(object.context("--settings is not a JSON object")?.into())
 }
 
 fn codex(command: &mut Command, to: &Connection<'_>) {
