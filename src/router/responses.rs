@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde_json::value::RawValue;
 
-use super::client::{ClientReply, Payload};
+use super::client::{ClientCall, ClientReply, Payload};
 use super::ledger::{Caller, Found, Ledger};
 use super::table::{Table, shortened};
 use crate::chat::Fault;
@@ -26,59 +26,122 @@ pub struct Keeper {
     stored: Option<Stored>,
     /// The earlier response, if it was sent in full, so that the provider does not know its id.
     expanded: Option<String>,
+    /// Whether the ids of what the provider keeps are noted as the caller's.
+    notes_ids: bool,
+    conversation: Option<String>,
 }
 
-/// `None` if the request neither keeps nor continues anything here. With a body, send that instead.
+/// `None` if the request neither keeps nor continues anything. With a body, send that instead.
 pub async fn prepare(
     ledger: &Arc<Ledger>,
     table: &Table,
-    caller: &Arc<Caller>,
+    call: &ClientCall<'_>,
     inbound: &Inbound,
 ) -> Result<Option<(Keeper, Option<Bytes>)>, Fault> {
-    let storage = inbound.storage()?;
+    let (caller, storage) = (call.caller, inbound.storage()?);
+    let has_foreign_reasoning = ledger.guards_provider_ids()
+        && !check_references(ledger, caller, inbound, storage.conversation.as_deref()).await?;
     let place = if storage.is_providers { Keeping::Off } else { ledger.keeping(storage.store) };
-    if place == Keeping::Off && storage.previous.is_none() {
+    let notes_ids =
+        ledger.notes_provider_ids() && (storage.store != Some(false) || storage.is_providers);
+    if place == Keeping::Off && storage.previous.is_none() && !notes_ids && !has_foreign_reasoning {
         return Ok(None);
     }
     let earlier = match &storage.previous {
         Some(id) => earlier(ledger, caller, id).await?,
         None => None,
     };
-    let model = inbound.model().to_owned();
+    let (model, provider) = (inbound.model().to_owned(), only_provider(table, call, inbound).await);
     let is_partial = storage.previous.is_some() && earlier.as_ref().is_none_or(|it| it.is_partial);
     // A provider has more of its own response than its output shows, such as its reasoning.
-    let stays = |earlier: &Stored| {
-        earlier.is_also_providers() && earlier.model == model && !table.has_choice(&model)
-    };
-    let expanded = storage.previous.filter(|_| !is_partial && !earlier.as_ref().is_some_and(stays));
+    let stays = earlier.as_ref().is_some_and(|earlier| {
+        provider.is_some()
+            && (&earlier.provider, &earlier.model) == (&provider, &model)
+            && earlier.is_also_providers()
+    });
+    let expanded = storage.previous.clone().filter(|_| !is_partial && !stays);
 
     let size = inbound.body().len()
         + earlier.iter().flat_map(|it| &it.input).map(|it| it.get().len()).sum::<usize>();
     let (input, body) = without_stalling(size, || {
+        let own = inbound.input_items()?;
+        let cleaned = (has_foreign_reasoning && expanded.is_none())
+            .then(|| inbound.with_input(&own, storage.previous.as_deref()));
         let mut input = earlier.map(Stored::into_history).unwrap_or_default();
-        input.extend(inbound.input_items()?);
-        let body = expanded.as_ref().map(|_| inbound.with_input(&input));
-        Ok::<_, Fault>((input, body))
+        input.extend(own);
+        let body = expanded.as_ref().map(|_| inbound.with_input(&input, None));
+        Ok::<_, Fault>((input, body.or(cleaned)))
     })?;
     if body.as_ref().is_some_and(|body| body.len() > table.config.gateway.max_body_bytes) {
         return Err(Fault::invalid(
             "with its earlier responses the request is over `max_body_bytes`",
         ));
     }
-    let stored = Stored { model, input, is_partial, response: RawValue::NULL.to_owned() };
-    let stored = (place != Keeping::Off).then_some(stored);
-    Ok(Some((
-        Keeper { ledger: ledger.clone(), caller: caller.clone(), place, stored, expanded },
-        body,
-    )))
+    let stored = Stored { model, provider, input, is_partial, response: RawValue::NULL.to_owned() };
+    let keeper = Keeper {
+        ledger: ledger.clone(),
+        caller: caller.clone(),
+        place,
+        stored: (place != Keeping::Off).then_some(stored),
+        expanded,
+        notes_ids,
+        conversation: storage.conversation,
+    };
+    Ok(Some((keeper, body)))
+}
+
+/// Refuses a conversation or an item that is not the caller's. Returns whether all the reasoning is.
+async fn check_references(
+    ledger: &Ledger,
+    caller: &Caller,
+    inbound: &Inbound,
+    conversation: Option<&str>,
+) -> Result<bool, Fault> {
+    if let Some(id) = conversation
+        && !ledger.may_use_conversation(caller, id).await?
+    {
+        let id = shortened(id);
+        return Err(Fault::invalid(format!("the `conversation` {id:?} is another key's")));
+    }
+    let references = without_stalling(inbound.body().len(), || inbound.references())?;
+    for id in &references.items {
+        if !matches!(ledger.find_response(caller, id).await?, Found::AtProvider) {
+            return Err(Fault::invalid(format!(
+                "this key has no stored item {:?}: send the item itself in place of an `item_reference`",
+                shortened(id)
+            )));
+        }
+    }
+    for id in &references.reasoning {
+        if !matches!(ledger.find_response(caller, id).await, Ok(Found::AtProvider)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// `None` leaves it to the provider.
 async fn earlier(ledger: &Ledger, caller: &Caller, id: &str) -> Result<Option<Stored>, Fault> {
     match ledger.find_response(caller, id).await? {
-        Found::Own(json, _) => read(&json).map(Some),
-        Found::Unknown if !is_our_item(id) => Ok(None),
+        Found::Kept(json, _) => read(&json).map(Some),
+        Found::AtProvider => Ok(None),
+        Found::Unknown if !is_our_item(id) => match ledger.guards_provider_ids() {
+            false => Ok(None),
+            true => Err(Fault::invalid(format!(
+                "`previous_response_id`: {}. One that was made elsewhere needs \
+                 `share_provider_ids` in the gateway's config",
+                missing(id)
+            ))),
+        },
         _ => Err(Fault::invalid(format!("`previous_response_id`: {}", missing(id)))),
+    }
+}
+
+/// `None` if the request may reach several, of which the others would not know its ids.
+async fn only_provider(table: &Table, call: &ClientCall<'_>, inbound: &Inbound) -> Option<String> {
+    match &*table.plan(call.caller, call.context, inbound.model()).await.ok()?.list {
+        [only] => Some(only.provider().name.clone()),
+        _ => None,
     }
 }
 
@@ -149,6 +212,13 @@ impl Keeper {
         if let Some(id) = &self.expanded {
             response.set("previous_response_id", id.as_str());
         }
+        // The notes come first, so that a stored response takes the place of its own.
+        if self.notes_ids
+            && response.is_last()
+            && let Err(fault) = self.note(&response).await
+        {
+            tracing::warn!("a response's owner was not stored: {fault}");
+        }
         if let Some(stored) = self.stored.take_if(|_| response.is_final())
             && let Err(fault) = self.keep(stored, &response).await
         {
@@ -161,6 +231,16 @@ impl Keeper {
             true => response.write(out),
             false => out.extend_from_slice(bytes),
         }
+    }
+
+    async fn note(&self, response: &Response) -> Result<(), Fault> {
+        if let Some(id) = &self.conversation {
+            self.ledger.note_conversation(&self.caller, id).await?;
+        }
+        for id in response.provider_ids() {
+            self.ledger.note_provider_id(&self.caller, id).await?;
+        }
+        Ok(())
     }
 
     async fn keep(&self, stored: Stored, response: &Response) -> Result<(), Fault> {

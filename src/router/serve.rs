@@ -86,7 +86,7 @@ impl Router {
         call: &ClientCall<'_>,
         mut inbound: Inbound,
     ) -> Result<ClientReply, Failure> {
-        let prepared = responses::prepare(&self.ledger, &self.table(), call.caller, &inbound).await;
+        let prepared = responses::prepare(&self.ledger, &self.table(), call, &inbound).await;
         let Some((keeper, body)) = prepared.map_err(|it| self.refuse(call, inbound.model(), it))?
         else {
             return self.answer(call, None, &inbound).await;

@@ -138,6 +138,8 @@ pub struct Responses {
     #[serde(alias = "ttl_seconds")]
     pub ttl: u64,
     pub max_megabytes: u64,
+    /// Any key may name whatever a provider keeps.
+    pub share_provider_ids: bool,
 }
 
 /// Where a response is kept.
@@ -151,6 +153,13 @@ pub enum Keeping {
 
 impl Default for Responses {
     fn default() -> Self {
-        Self { by_default: Keeping::Memory, ttl: 30 * 24 * 60 * 60, max_megabytes: 256 }
+        let (by_default, ttl) = (Keeping::Memory, 30 * 24 * 60 * 60);
+        Self { by_default, ttl, max_megabytes: 256, share_provider_ids: false }
+    }
+}
+
+impl Responses {
+    pub fn keeps_none(&self) -> bool {
+        self.max_megabytes == 0 || self.ttl == 0
     }
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use self::alerts::Alerts;
 pub use self::dollars::check_dollars;
-pub use self::extensions::{Extensions, Keeping, Level};
+pub use self::extensions::{Extensions, Keeping, Level, Responses};
 pub use self::key::{AGENT_MODEL, AGENT_PREFIX, ANONYMOUS, Key, PERSON_PREFIX, Rate, Reset};
 pub use self::location::Location;
 pub use self::names::{check_limited_names, is_slip_for, nearest_name};

@@ -7,7 +7,7 @@ use crate::config::ledger::Keeping;
 use crate::gateway::error::{Error, Result};
 use crate::gateway::reply::{self, JSON};
 use crate::gateway::request::Request;
-use crate::llm::dialect::Stored;
+use crate::llm::dialect::{Stored, is_our_item};
 use crate::router::ledger::{Caller, Found, Ledger};
 use crate::router::responses;
 
@@ -22,7 +22,11 @@ pub async fn get(request: Request<'_>) -> Result {
 pub async fn delete(request: Request<'_>) -> Result {
     let (ledger, caller, id) = (request.ledger(), request.caller()?, request.name);
     let (_, place) = find(ledger, &caller, id).await?;
-    ledger.keep_response(&caller, id, b"", place).await?;
+    // A provider's own also has a note in the store, with which it could be continued.
+    if place != Keeping::Store && !is_our_item(id) {
+        ledger.delete_response(&caller, id, Keeping::Store).await?;
+    }
+    ledger.delete_response(&caller, id, place).await?;
     Ok(reply::json(&json!({"id": id, "object": "response.deleted", "deleted": true}))?)
 }
 
@@ -56,7 +60,7 @@ pub async fn input_items(request: Request<'_>) -> Result {
 
 async fn find(ledger: &Ledger, caller: &Caller, id: &str) -> Result<(Stored, Keeping)> {
     match ledger.find_response(caller, id).await? {
-        Found::Own(json, place) => Ok((responses::read(&json)?, place)),
+        Found::Kept(json, place) => Ok((responses::read(&json)?, place)),
         _ => Err(Error::new(StatusCode::NOT_FOUND, responses::missing(id))),
     }
 }

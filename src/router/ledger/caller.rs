@@ -18,6 +18,8 @@ pub struct Caller {
     pub(super) limits: Limits,
     /// Sets its cached replies apart, also from those of an earlier key of the same name.
     pub(super) identity: Digest,
+    /// Whose its stored responses are: the identity of its first secret, which outlasts rotations.
+    pub(super) owner: Digest,
     pub(super) team: Option<Arc<Self>>,
     /// The budget of a lease.
     pub(super) task: Option<Arc<Task>>,
@@ -32,6 +34,7 @@ impl Caller {
             name: key.name.as_str().into(),
             limits: settings.limits(&key.name, Some(key)),
             identity: secret,
+            owner: secret,
             team: None,
             task: None,
             models: key.models.clone(),
@@ -50,13 +53,24 @@ impl Caller {
     }
 
     pub(super) fn leased(name: &str, secret: Digest, task: Arc<Task>, settings: &Settings) -> Self {
-        Self { identity: secret, task: Some(task), ..Self::keyless(name, settings) }
+        Self { identity: secret, owner: secret, task: Some(task), ..Self::keyless(name, settings) }
     }
 
     /// An account that only limits the calls of others.
     pub(super) fn sponsor(name: String, limits: Limits) -> Self {
-        let (identity, team, task, models, providers, expires_at) = Default::default();
-        Self { name: name.into(), limits, identity, team, task, models, providers, expires_at }
+        let (team, task, models, providers, expires_at) = Default::default();
+        let identity = Digest::default();
+        Self {
+            name: name.into(),
+            limits,
+            identity,
+            owner: identity,
+            team,
+            task,
+            models,
+            providers,
+            expires_at,
+        }
     }
 
     pub(super) fn of_team(name: &str, team: &Team) -> Self {
@@ -69,6 +83,10 @@ impl Caller {
 
     pub(super) fn in_team(self, team: Option<Arc<Self>>) -> Self {
         Self { team, ..self }
+    }
+
+    pub(super) fn owned_by(self, owner: Digest) -> Self {
+        Self { owner, ..self }
     }
 
     /// The same, but gone by `moment` at the latest.

@@ -71,12 +71,11 @@ impl Catalog {
         }
         let configured: HashSet<_> = settings.keys.iter().map(|key| &key.name).collect();
         let dynamic = entries.iter().flat_map(|entries| stored::keys(entries));
-        for DynamicKey { settings: key, secret, previous } in dynamic {
+        for DynamicKey { settings: key, secret, previous, first } in dynamic {
             if !configured.contains(&key.name) {
-                callers.insert(secret, Arc::new(caller(&key, secret)));
-                callers.extend(
-                    previous.map(|(old, end)| (old, Arc::new(caller(&key, old).until(end)))),
-                );
+                let caller = |secret| caller(&key, secret).owned_by(first);
+                callers.insert(secret, Arc::new(caller(secret)));
+                callers.extend(previous.map(|(old, end)| (old, Arc::new(caller(old).until(end)))));
                 keys.push((key, Source::Dynamic));
             }
         }
@@ -145,6 +144,11 @@ impl Catalog {
 
     pub fn may_have_keys(&self) -> bool {
         !self.keys.is_empty() || self.has_issued_keys || !self.is_complete()
+    }
+
+    /// All who come without a key count as one.
+    pub fn has_several_callers(&self) -> bool {
+        !self.is_complete() || self.keys.len() + usize::from(!self.requires_keys()) > 1
     }
 
     pub fn find(&self, headers: &HeaderMap) -> Option<Arc<Caller>> {

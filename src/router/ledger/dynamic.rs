@@ -66,7 +66,7 @@ impl Ledger {
         }
         let (secret, sha256) = new_secret()?;
         let settings = Key { key: secret.masked(), ..key.clone() };
-        let stored = StoredKey { sha256, settings, previous: None };
+        let stored = StoredKey { sha256, settings, previous: None, first: None };
         self.edit(KEYS_ISSUED.into(), |_| Ok(Some(()))).await?;
         self.edit(format!("{KEY}{}", key.name), |old| match old {
             None => Ok(Some(stored.clone())),
@@ -85,13 +85,13 @@ impl Ledger {
         self.check_key_is_dynamic(name)?;
         let teams = self.teams().await?;
         self.edit(format!("{KEY}{name}"), |old: Option<StoredKey>| {
-            let StoredKey { sha256, settings, previous } =
+            let StoredKey { sha256, settings, previous, first } =
                 old.ok_or_else(|| EditError::Missing("key", name.into()))?;
             let Some(new) = change(&settings).map_err(EditError::Invalid)? else { return Ok(None) };
             let settings = Key { name: settings.name, key: settings.key, ..new };
             settings.check().map_err(EditError::Invalid)?;
             check_team(&settings, &teams)?;
-            Ok(Some(StoredKey { sha256, settings, previous }))
+            Ok(Some(StoredKey { sha256, settings, previous, first }))
         })
         .await
     }
@@ -106,6 +106,7 @@ impl Ledger {
             Ok(Some(StoredKey {
                 sha256: sha256.clone(),
                 settings,
+                first: old.first.or_else(|| Some(old.sha256.clone())),
                 previous: Some((old.sha256, end)),
             }))
         })

@@ -39,12 +39,16 @@ pub struct StoredKey {
     /// The secret before the last rotation, and when it stops working.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<(String, Timestamp)>,
+    /// The hash of its first secret, once it has been rotated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<String>,
 }
 
 pub struct DynamicKey {
     pub settings: Key,
     pub secret: Digest,
     pub previous: Option<(Digest, Timestamp)>,
+    pub first: Digest,
 }
 
 pub fn decode<T: DeserializeOwned>(json: &str) -> anyhow::Result<T> {
@@ -72,10 +76,11 @@ pub fn keys(entries: &Snapshot) -> impl Iterator<Item = DynamicKey> {
     fn hash(text: &str) -> anyhow::Result<Digest> {
         Ok(BASE64_STANDARD.decode(text)?.as_slice().try_into()?)
     }
-    read_all(entries, KEY, |_, StoredKey { sha256, settings, previous }| {
+    read_all(entries, KEY, |_, StoredKey { sha256, settings, previous, first }| {
         let previous =
             previous.map(|(old, until)| hash(&old).map(|old| (old, until))).transpose()?;
-        Ok(DynamicKey { settings, secret: hash(&sha256)?, previous })
+        let first = hash(first.as_ref().unwrap_or(&sha256))?;
+        Ok(DynamicKey { settings, secret: hash(&sha256)?, previous, first })
     })
 }
 

@@ -11,6 +11,7 @@ use tokio_postgres::config::{Host, SslMode};
 use super::tls::{Check, Tls};
 
 const FORM: &str = "write it like postgres://user:password@host:5432/database";
+const TIME_PER_HOST: Duration = Duration::from_millis(1500);
 
 pub(super) struct Address {
     pub config: Config,
@@ -63,6 +64,10 @@ impl Address {
         }
         // Load balancers forget a quiet connection long before the default of two hours.
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(60)));
+        // Or a host that has gone silent would use up all the time, and the next never be tried.
+        if config.get_hosts().len() > 1 && config.get_connect_timeout().is_none() {
+            config.connect_timeout(TIME_PER_HOST);
+        }
         let hosts = config.get_hosts().iter().map(name).collect::<Vec<_>>().join(", ");
         Ok(Self { config, tls: (mode != SslMode::Disable).then_some(Tls { check, ..tls }), hosts })
     }
@@ -86,6 +91,14 @@ fn name(host: &Host) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_of_several_hosts_gets_only_part_of_the_time() {
+        let timeout = |url| Address::parse(url).unwrap().config.get_connect_timeout().copied();
+        assert_eq!(timeout("postgres://a,b/x"), Some(TIME_PER_HOST));
+        assert_eq!(timeout("postgres://a,b/x?connect_timeout=1"), Some(Duration::from_secs(1)));
+        assert_eq!(timeout("postgres://a/x"), None);
+    }
 
     #[test]
     fn another_machine_is_verified_unless_the_url_says_otherwise() {

@@ -43,7 +43,7 @@ pub struct Postgres {
 impl Postgres {
     /// Checks the URL. The server need not be up yet.
     pub fn new(url: &str) -> Result<Self> {
-        let address = Address::parse(url).context("storage.path is not a PostgreSQL URL")?;
+        let address = Address::parse(url).context("storage.url is not a PostgreSQL URL")?;
         let link = |size| Link::new(&address, size).context("cannot set up TLS to PostgreSQL");
         let (queue, lookups, reports) = (Arc::new(Queue::default()), link(3)?, link(2)?);
         let pruner = Pruner::new(reports.clone(), queue.clone());

@@ -98,3 +98,21 @@ fn a_rotated_key_keeps_its_spend_and_its_old_secret_for_the_grace_period() {
     assert_eq!([&third, &fourth].map(|key| gateway.chat_as(key).status), [401, 401]);
     assert_contains(home.run(&["ctl", "keys", "rotate", "a"]).failed(), "config file");
 }
+
+#[test]
+fn a_key_keeps_its_stored_responses_through_rotations_and_a_namesake_does_not_get_them() {
+    let provider = provider();
+    let home = home(&provider, "");
+    let gateway = Gateway::on(&home);
+    let first = gateway.create_key(json!({"name": "app"}));
+    let request = json!({"model": "m", "input": "Hi"});
+    let id = gateway.call("POST", "/v1/responses", &first, request).expect(200).json()["id"].take();
+    let path = format!("/v1/responses/{}", id.as_str().unwrap());
+    for _ in 0..2 {
+        let rotated = home.run(&["ctl", "--json", "keys", "rotate", "app"]).json();
+        gateway.call("GET", &path, rotated["key"].as_str().unwrap(), Value::Null).expect(200);
+    }
+    gateway.admin("DELETE", "/v1/admin/keys/app", Value::Null).expect(204);
+    let namesake = gateway.create_key(json!({"name": "app"}));
+    gateway.call("GET", &path, &namesake, Value::Null).expect(404);
+}

@@ -33,6 +33,7 @@ fn pack_reasoning(id: &str, encrypted_content: &str) -> String {
     format!("{id}:{encrypted_content}")
 }
 
+/// With an id alone, the provider would look up reasoning that may be another key's.
 pub fn unpack_reasoning(signature: &str) -> Option<(&str, &str)> {
-    signature.split_once(':').filter(|(id, _)| id.starts_with("rs_"))
+    signature.split_once(':').filter(|(id, content)| id.starts_with("rs_") && !content.is_empty())
 }
