@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::Context;
 use crate::config::Config;
@@ -56,6 +56,10 @@ fn location(context: &Context, store: &str) -> Result<Location> {
                 false => Config::load_file(&file, &context.env)?,
             };
             Location::of(&config, &context.home)
+        }
+        // An unset variable, or libpq's `host=… password=…`, which must not become a file's name.
+        None if store.is_empty() || store.contains("host=") || store.contains("dbname=") => {
+            bail!("name a store by a postgres:// or redis:// URL, a SQLite file or a .toml config")
         }
         None => Location::Sqlite(store.into()),
     })

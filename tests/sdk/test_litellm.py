@@ -176,6 +176,17 @@ def test_a_budget_never_resets_sooner(tmp_path, duration, reset):
     assert config["teams"] == {"everyone": {"budget": 5, "budget_reset": reset}}
 
 
+def test_zero_means_what_it_does_in_litellm_and_a_fraction_is_no_secret(tmp_path):
+    config, notes = convert(
+        tmp_path,
+        model(GPT | {"api_key": 189.0}),
+        litellm_settings={"max_budget": 0, "default_key_generate_params": {"max_budget": 0}},
+        general_settings={"max_request_size_mb": 0},
+    )
+    assert config["extensions"]["budget"]["default_budget"] == 0
+    assert not {"teams", "gateway"} & set(config) and "api_key" in notes["risks"]
+
+
 def test_whatever_guards_or_saves_and_is_lost_is_called_a_risk_without_its_value(tmp_path):
     params = {"max_tokens": 9, "aws_role_name": "SECRET", "tags": ["SECRET"], "rpm": 5}
     sections = {

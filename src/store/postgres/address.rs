@@ -37,6 +37,8 @@ impl Address {
                 "sslrootcert" => tls.roots = (value != "system").then(|| (*value).into()),
                 "sslcert" => tls.certificate = Some((*value).into()),
                 "sslkey" => tls.key = Some((*value).into()),
+                // Prisma's, and so in the URL that LiteLLM was given.
+                "schema" | "connection_limit" | "pool_timeout" => {}
                 _ => others.push(parameter),
             }
         }
@@ -112,6 +114,7 @@ mod tests {
             ),
             ("postgres://u@db/x?sslmode=require", SslMode::Require, Some(Check::Nothing)),
             ("postgres://db?sslmode=require&sslrootcert=a", SslMode::Require, Some(Check::Issuer)),
+            ("postgres://db/x?schema=public&sslmode=disable", SslMode::Disable, None),
             ("postgres://u@db/x?sslmode=disable", SslMode::Disable, None),
             ("postgresql://u@[::1]:5433/x", SslMode::Prefer, Some(Check::Nothing)),
         ] {

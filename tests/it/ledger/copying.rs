@@ -49,4 +49,5 @@ fn keys_spend_and_usage_go_round_every_store_unchanged_and_a_second_copy_adds_no
     assert_contains(back.failed(), "copy into an empty store");
     let missing = home.run(&["storage", "copy", "--from", "typo.db", "--to", "new.db"]);
     assert_contains(missing.failed(), "no database at typo.db");
+    assert_contains(copy("host=127.0.0.1 password=secret").failed(), "postgres://");
 }

@@ -131,7 +131,8 @@ impl Section {
 fn text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
+        // A fraction is not what was typed: `4.10` and `0189` would become `4.1` and `189.0`.
+        Value::Number(number) if !number.is_f64() => Some(number.to_string()),
         _ => None,
     }
 }

@@ -57,7 +57,8 @@ pub fn limits(
     config: &mut Map<String, Value>,
     notes: &mut Notes,
 ) {
-    if let Some((budget, reset)) = budget(litellm, notes) {
+    // For the whole proxy, 0 is no budget. For a key it is one.
+    if let Some((budget, reset)) = budget(litellm, notes).filter(|(budget, _)| *budget > 0.0) {
         put(config, &["teams", EVERYONE], json!({"budget": budget, "budget_reset": reset}));
         if let Some(Value::Object(master)) = config.get_mut("keys").and_then(|keys| keys.get_mut(0))
         {
@@ -84,14 +85,14 @@ pub fn limits(
         notes.changed.add(&defaults.path, "its limits bind every key that has none, `master` too");
     }
     leftovers::list(defaults, notes);
-    if let Some(megabytes) = general.number("max_request_size_mb") {
+    if let Some(megabytes) = general.number("max_request_size_mb").filter(|size| *size > 0.0) {
         put(config, &["gateway", "max_body_bytes"], ((megabytes * 1_048_576.0) as u32).into());
     }
 }
 
 /// A period that we lack becomes the next longer one, so that no more is spent.
 fn budget(section: &mut Section, notes: &mut Notes) -> Option<(f64, &'static str)> {
-    let budget = section.number("max_budget").filter(|budget| *budget > 0.0)?;
+    let budget = section.number("max_budget")?;
     let Some(duration) = section.text("budget_duration") else { return Some((budget, "never")) };
     let unit = duration.trim().trim_start_matches(|c: char| c.is_ascii_digit());
     let count: f64 = duration.trim().trim_end_matches(unit).parse().unwrap_or(1.0);
