@@ -229,8 +229,8 @@ def test_half_a_surrogate_pair_is_kept_and_sent_again(serve, providers):
     client = serve()
     first = client.post(
         "/responses",
-        content=b'{"model": "%s", "input": "Cut \\ud83e"}' % CLAUDE.encode(),
+        content=b'{"model": "%s", "input": "Cut \\ud83e"}' % GPT.encode(),
         cast_to=object,
     )
-    client.responses.create(model=CLAUDE, input="Go on", previous_response_id=first["id"])
+    client.responses.create(model=GPT, input="Go on", previous_response_id=first["id"])
     assert [text[:3] for text in texts(providers)] == ["Cut", "ok", "Go "]
