@@ -192,7 +192,10 @@ static TABLE: LazyLock<matchit::Router<Resource>> = LazyLock::new(|| {
 pub fn find(path: &str) -> Option<(&'static Resource, &str)> {
     let trimmed = path.trim_end_matches('/');
     let found = TABLE.at(if trimmed.is_empty() { path } else { trimmed }).ok()?;
-    Some((found.value, found.params.get("name").unwrap_or_default()))
+    let name = found.params.get("name").unwrap_or_default();
+    // This is a route of OpenAI's that is not served, and not the id of a response.
+    let is_compaction = name == "compact" && trimmed.ends_with("/responses/compact");
+    (!is_compaction).then_some((found.value, name))
 }
 
 impl Resource {
