@@ -217,8 +217,12 @@ impl<'a> Node<'a> {
             }
             // Jaro's measure sees no likeness in a short word with two letters swapped.
             let one_slip = known.iter().find(|it| strsim::damerau_levenshtein(it, name) == 1);
+            // By its letters alone, the price of input is nearest to that of a completion.
+            let ours = name.replace("input_cost", "prompt_cost");
+            let ours = ours.replace("output_cost", "completion_cost");
             let nearest = one_slip.or_else(|| {
-                known.iter().max_by(|a, b| strsim::jaro(a, name).total_cmp(&strsim::jaro(b, name)))
+                let likeness = |known: &str| strsim::jaro(known, &ours);
+                known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
             });
             let hint = match nearest {
                 _ if TOP_LEVEL.contains(&name) && !self.key.is_empty() => {
