@@ -54,6 +54,23 @@ def test_what_reaches_the_agents_needs_both_the_admin_token_and_the_owners_key(u
     assert user.request("POST", "/dash/api/reload", **admin).status == 403
 
 
+def test_only_the_owner_may_name_a_variable_in_a_provider(user, remote):
+    user.env["PRIVATE"] = "the-owners"
+    user.dash('admin_token = "shared"\n' + providers(remote, "one"))
+    admin, secret = {"authorization": "Bearer shared"}, {"api_key": "${PRIVATE}"}
+    new = {"name": "two", "base_url": f"{remote.url}/v1", **secret}
+    for method, path, body in [
+        ("POST", "probe", new),
+        ("POST", "providers", new),
+        ("POST", "probe/one", secret),
+        ("PATCH", "providers/one", {"models": ["${PRIVATE}"]}),
+    ]:
+        assert user.request(method, f"/dash/api/{path}", body, **admin).status == 403, path
+    key = (user.home / "run/gateway.key").read_text()
+    assert user.request("POST", "/dash/api/probe", new, x_api_key=key, **admin).status == 200
+    assert remote.listed_with == ["Bearer the-owners"]
+
+
 def test_a_gateway_with_a_config_file_of_its_own_reaches_no_agent(user):
     user.dash()
     key = (user.home / "run/gateway.key").read_text()

@@ -1,12 +1,14 @@
 //! Adding, testing, changing and removing providers, whether in the home's config or dynamic.
 
 use anyhow::ensure;
+use http::StatusCode;
 use serde_json::{Value, json};
 use toml_edit::DocumentMut;
 
 use super::pins::unpinning;
 use super::save::save;
 use crate::config::{Provider, ProviderKind, edit};
+use crate::gateway::access::Access;
 use crate::gateway::admin::patch::patched;
 use crate::gateway::admin::{masked_url, providers};
 use crate::gateway::error::{Error, Result};
@@ -33,7 +35,7 @@ pub async fn add(mut request: Request<'_>) -> Result {
 /// so that what was changed by hand meanwhile stays.
 pub async fn change(mut request: Request<'_>) -> Result {
     let (state, name) = (request.state, request.name);
-    let mut body = request.object().await?;
+    let mut body = read_body(&mut request).await?;
     let before = body.remove("models_before").map(serde_json::from_value::<Vec<String>>);
     let before = before.transpose().map_err(Error::invalid)?;
     let (saved, source) = providers::find(request.ledger(), name).await?;
@@ -86,7 +88,7 @@ pub async fn probe_new(mut request: Request<'_>) -> Result {
 pub async fn probe_changed(mut request: Request<'_>) -> Result {
     let (state, name) = (request.state, request.name);
     let (saved, source) = providers::find(request.ledger(), name).await?;
-    let patch = read_change(state, request.object().await?, &saved, source).await?;
+    let patch = read_change(state, read_body(&mut request).await?, &saved, source).await?;
     let provider = draft(state, &saved, &patch, name)?;
     let origin = |it: &Provider| Some(url::Url::parse(&it.url()?).ok()?.origin());
     if origin(&provider) != origin(&saved)
@@ -110,8 +112,21 @@ async fn probe(state: &State, provider: Provider) -> Result {
     Ok(reply::json(&json!({ "models": models }))?)
 }
 
+/// A `${VAR}` would hand any secret in the owner's environment to a host of the caller's choice.
+async fn read_body(request: &mut Request<'_>) -> Result<Object> {
+    let body = request.object().await?;
+    if !request.config.origin.standalone && serde_json::to_string(&body)?.contains("${") {
+        Access::OwnerKey.check(request.state, &request.head.headers).await.map_err(|_| {
+            let message = "only the machine's owner may use `${NAME}`: type the value, or sign in \
+                           with the link from `crabtalk dash`";
+            Error::new(StatusCode::FORBIDDEN, message)
+        })?;
+    }
+    Ok(body)
+}
+
 async fn read_new(request: &mut Request<'_>) -> Result<(Object, Provider)> {
-    let (name, patch) = providers::read_new(request.object().await?)?;
+    let (name, patch) = providers::read_new(read_body(request).await?)?;
     if providers::find(request.ledger(), &name).await.is_ok() {
         return Err(EditError::Exists("provider", name).into());
     }
