@@ -16,7 +16,7 @@ pub fn read(folder: &Path) -> String {
     match paths::read_text(&folder.join(FILE)) {
         Ok(text) if text.trim().len() > MOST_BYTES => {
             let start = excerpt(text.trim(), MOST_BYTES);
-            format!("{start}\n[{FILE} is cut here, at its limit of {MOST_BYTES} bytes]")
+            format!("{start}{}", cut_mark())
         }
         Ok(text) => text.trim().to_owned(),
         Err(error) => {
@@ -26,6 +26,15 @@ pub fn read(folder: &Path) -> String {
             String::new()
         }
     }
+}
+
+fn cut_mark() -> String {
+    format!("\n[{FILE} is cut here, at its limit of {MOST_BYTES} bytes]")
+}
+
+/// Whether what [`read`] gave is only the start of the file.
+pub fn is_cut(text: &str) -> bool {
+    text.ends_with(&cut_mark())
 }
 
 /// `seen` is the text that the writer was last shown, if any. A writer that has missed a change is

@@ -105,6 +105,10 @@ impl Shelf {
         Self { seen: Arc::default(), ..self.clone() }.overview().await
     }
 
+    pub fn is_cut(overview: &str) -> bool {
+        overview::is_cut(overview)
+    }
+
     pub async fn set_overview(&self, text: String) -> Result<()> {
         let (home, folder, seen) = (self.home.clone(), self.folders.own(), self.seen.clone());
         blocking::run(move || {

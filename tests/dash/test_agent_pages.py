@@ -5,7 +5,7 @@ import tomllib
 
 from playwright.sync_api import expect
 
-from .steps import MARKUP, fill, press, region, says, submit, visit
+from .steps import MARKUP, button, fill, press, region, says, submit, visit
 
 
 def test_the_daemon_is_started_from_the_page_and_a_job_shows_its_runs(page, user, model):
@@ -72,6 +72,11 @@ def test_memories_are_added_searched_edited_and_forgotten_but_never_overwritten(
     press(page, "Forget kiln")
     submit(page, "Forget")
     assert [it["name"] for it in json.loads(user.run("memory", "--json"))] == ["tea", "wifi"]
+
+    (user.home / "memory/MEMORY.md").write_text("Saving its start would lose the rest. " * 500)
+    page.reload()
+    expect(region(page, "In every prompt")).to_contain_text("too long")
+    expect(button(page, "Edit the overview")).to_have_count(0)
 
 
 def test_people_show_their_roles_and_budgets_and_lead_to_their_own_memories(page, user):

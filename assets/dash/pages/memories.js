@@ -24,12 +24,13 @@ export const Memories = ownerPage("Memories", ({ subject }) => {
     others.length > 0 && choice("Whose memories", subject, holders, (name) => (location.hash = path`memories/${name}`)),
     button("Add memory", () => add(subject), { kind: "primary" }),
   ];
-  const { of, entries, count, overview, problems } = data ?? {};
+  const { of, entries, count, overview, overview_is_cut, problems } = data ?? {};
   return html`
     <${Page} title="Memories" actions=${actions} error=${error}>
       ${of === subject && html`
         ${problems.map((problem) => notice("warn", problem))}
-        <${Card} title="In every prompt" actions=${rowButton("Edit", "the overview", () => editOverview(of, overview))}>
+        <${Card} title="In every prompt" actions=${!overview_is_cut && rowButton("Edit", "the overview", () => editOverview(of, overview))}>
+          ${overview_is_cut && notice("warn", "MEMORY.md is too long, so the agent sees only its start. Shorten the file in an editor.")}
           ${overview ? html`<div class="padded ruled"><${Markdown} text=${overview} /></div>` : empty("MEMORY.md is empty.")}
         <//>
         <${Card} title="Entries" actions=${[note(!query && count > entries.length && `The newest of ${whole(count)}`), search("Search memories", typed, setTyped)]}>

@@ -38,6 +38,7 @@ pub async fn list(request: Request<'_>) -> Result {
         "entries": entries.collect::<Value>(),
         "count": count,
         "overview": overview,
+        "overview_is_cut": Shelf::is_cut(&overview),
         "problems": problems.map_err(Error::unavailable)?,
     }))?)
 }
