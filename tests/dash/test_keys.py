@@ -90,6 +90,10 @@ def test_a_team_caps_its_key_which_can_be_rotated(page, user, remote):
     new = secret(page)
     assert [user.chat("m", key) for key in (old, new, new)] == [401, 200, 429]
     expect(region(page, "Budgets")).to_contain_text("$2.40 of $2.00")
+    press(page, "Change the budget of team:search")
+    fill(page, budget="9")
+    submit(page)
+    assert user.chat("m", new) == 200
     press(page, "Delete the team search")
     press(page, "Delete")
     expect(page.get_by_role("alert")).to_contain_text("still has the key app")
@@ -144,5 +148,8 @@ def test_spend_is_shown_by_key_team_model_user_and_tag_with_what_the_cache_saved
         page.get_by_role("link", name=by, exact=True).click()
         expect(region(page, f"By {by.lower()}").locator("tbody tr")).to_contain_text(rows)
     expect(page.locator("tbody tr").last).to_contain_text("75%$2.70")
+    page.get_by_role("combobox", name="Team").select_option("t")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.get_by_role("group", name="Spend")).to_contain_text("$1.30")
     page.get_by_label("To", exact=True).fill("2020-01-01")
     expect(region(page, "By tag")).to_contain_text("Nothing in these days")

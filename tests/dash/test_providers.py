@@ -254,9 +254,17 @@ def test_a_model_without_a_price_says_so_and_is_found_among_300_to_get_one(page,
     expect(region(page, "All models").locator("tbody tr")).to_have_count(11)
 
 
+def test_a_price_under_a_misspelt_key_is_refused_with_the_key_that_was_meant(user, capfd):
+    for typed, meant in [("input", "prompt"), ("output", "completion")]:
+        user.config.write_text(f"[pricing.m]\n{typed}_cost_per_million = 3\n")
+        assert user.spawn("dash", "--no-open").wait(60) != 0
+        assert f"did you mean `{meant}_cost_per_million`" in capfd.readouterr().err
+
+
 def test_a_model_that_a_pattern_serves_can_be_given_a_price(page, user, remote):
     page.goto(user.dash(providers(remote, "one", models=["acme-*"])))
     assert user.chat("acme-7") == 200
+    expect(page.locator(".notice.warn")).to_contain_text("Spend leaves out acme-7")
     region(page, "Requests").get_by_role("link", name="No price").click()
     press(page, "Set a price for acme-7")
     fill(page, prompt="100", completion="0")

@@ -59,7 +59,9 @@ def test_the_playground_compares_two_models_and_its_code_makes_the_same_call(pag
     page.get_by_label("Second model").fill("n")
     page.get_by_label("Prompt", exact=True).fill(prompt)
     page.get_by_label("Temperature").fill("0.5")
+    page.set_viewport_size({"width": 390, "height": 600})
     press(page, "Run")
+    expect(region(page, "m")).to_be_in_viewport(ratio=0.3)
     expect(region(page, "m")).to_contain_text("1,200 / 5Cost$0.1200m here")
     expect(region(page, "n")).to_contain_text("No pricen here")
 

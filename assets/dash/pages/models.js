@@ -6,7 +6,7 @@ import { useData } from "../ui/data.js";
 import { Dialog, field, open } from "../ui/form.js";
 import { toast } from "../ui/frame.js";
 import { Card, Page, Table, badge, button, code, matches, muted, note, notice, rowButton, search, strong } from "../ui/parts.js";
-import { html, useState } from "../ui/view.js";
+import { html, useEffect, useState } from "../ui/view.js";
 
 export const mayEdit = (routing, settings) => settings.source === "dynamic" || routing.editable;
 
@@ -25,9 +25,15 @@ export function isUnpriced(routing, { model, provider, cost_usd, prompt_tokens }
 
 export const noPrice = (model) => html`<a href=${path`#models/${model}`}>No price</a>`;
 
+const hasPatterns = (routing) => routing.providers.some(({ settings }) => settings.models.join().includes("*"));
+
 export function missingPrices(routing, lines) {
-  const models = [...new Set(lines.filter((line) => routing.unpriced.includes(line.model) && line.requests).map((line) => line.model))];
-  const link = html`<a href=${path`#models/${models.length > 1 ? "no price" : models[0]}`}>Set a price</a>`;
+  // A model that a pattern serves is in no list, so only its spend shows that it has no price.
+  const isUnlisted = (model) => hasPatterns(routing) && !routing.models.some(({ name }) => name === model);
+  const lacksPrice = ([model, used]) =>
+    routing.unpriced.includes(model) || (isUnlisted(model) && sum(used.map((it) => it.prompt_tokens)) > 0 && used.every((it) => !it.cost_usd));
+  const models = [...Map.groupBy(lines.filter((line) => line.requests), (line) => line.model)].filter(lacksPrice).map(([model]) => model);
+  const link = html`<a href=${path`#models/${models.length > 1 && !models.some(isUnlisted) ? "no price" : models[0]}`}>Set a price</a>`;
   return models.length > 0 && notice("warn", `Spend leaves out ${some(models)}, for which no price is known. `, link);
 }
 
@@ -42,10 +48,11 @@ export function retirements(sentences, shown = 3) {
 export function Models({ subject }) {
   const { data: routing, error } = useData(() => get("/dash/api/routing"));
   const [filter, setFilter] = useState(subject);
+  useEffect(() => setFilter(subject), [subject]);
   const words = ({ name, providers, pin }) => [name, pin && "pinned", ...providers.map((it) => [it.name, it.price ? "" : "no price"])];
   const models = routing?.models.filter((model) => matches(filter, ...words(model)));
   // A model that a pattern serves is in no list.
-  const mayPrice = routing?.editable && /^\S+$/.test(filter) && routing.providers.some(({ settings }) => settings.models.join().includes("*"));
+  const mayPrice = routing?.editable && /^\S+$/.test(filter) && hasPatterns(routing);
   const priceIt = mayPrice && button(`Set a price for ${filter}`, () => setPrice({ name: filter, providers: [] }));
   const whenEmpty = filter ? ["No listed model matches. ", priceIt] : html`None yet. <a href="#providers">Add a provider</a>, or <a href="#local">pull a local model</a>.`;
   return html`

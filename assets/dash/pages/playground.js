@@ -6,7 +6,7 @@ import { useData } from "../ui/data.js";
 import { field, number, valuesOf } from "../ui/form.js";
 import { Markdown, codeBlock } from "../ui/markdown.js";
 import { Card, Page, badge, button, choice, empty, facts, problem } from "../ui/parts.js";
-import { html, useEffect, useState } from "../ui/view.js";
+import { html, useEffect, useRef, useState } from "../ui/view.js";
 import { noPrice } from "./models.js";
 
 function bodyOf(model, { system, prompt, temperature, max_tokens }) {
@@ -19,6 +19,9 @@ export function Playground({ subject }) {
   const [run, setRun] = useState(null);
   const [ended, setEnded] = useState([]);
   const [language, setLanguage] = useState("curl");
+  // On a phone the answers are below the form, out of sight.
+  const answers = useRef();
+  useEffect(() => void answers.current?.firstChild.scrollIntoView({ block: "nearest" }), [run]);
   function onSubmit(event) {
     event.preventDefault();
     const values = valuesOf(event.currentTarget);
@@ -45,7 +48,7 @@ export function Playground({ subject }) {
           </div>
         </form>`}
       ${run && html`
-        <div class="pair">${run.bodies.map((body, at) => html`<${Answer} key="${run.at} ${at}" body=${body} signal=${run.stop.signal}
+        <div class="pair" ref=${answers}>${run.bodies.map((body, at) => html`<${Answer} key="${run.at} ${at}" body=${body} signal=${run.stop.signal}
           onEnd=${() => setEnded((bodies) => [body, bodies[0]])} />`)}</div>
         <${Card} title="As code" actions=${choice("Language", language, [["curl"], ["Python"]], setLanguage)}>
           <div class="pair padded">${run.bodies.map((body) => codeBlock((language === "curl" ? curl : python)(body, routing.requires_keys), language))}</div>

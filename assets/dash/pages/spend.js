@@ -3,32 +3,34 @@
 import { get, path } from "../api.js";
 import { compact, dollars, lastDays, percent, sum, whole } from "../format.js";
 import { useData } from "../ui/data.js";
-import { Card, Page, Table, figure, matches, meter, muted, note, search, strong } from "../ui/parts.js";
+import { Card, Page, Table, choice, figure, matches, meter, muted, note, search, strong } from "../ui/parts.js";
 import { html, useState } from "../ui/view.js";
 import { isUnpriced, missingPrices, noPrice } from "./models.js";
 
 const GROUPS = { key: "Key", team: "Team", model: "Model", user: "End user", tag: "Tag" };
 const HINTS = { user: "An app names its end user in a request's user field.", tag: "A call with several tags counts under each." };
 
-async function load(by, since, until) {
-  const usage = (by) => get(path`/v1/usage?by=${by}&since=${since}&until=${until}`);
-  const [lines, models, routing] = await Promise.all([usage(by), usage("model"), get("/dash/api/routing")]);
-  return { by, lines: lines.sort((a, b) => b.cost_usd - a.cost_usd || b.requests - a.requests), models, routing };
+async function load(by, since, until, team) {
+  const usage = (by) => path`/v1/usage?by=${by}&since=${since}&until=${until}&team=${team}`;
+  const [lines, models, routing, teams] = await Promise.all([usage(by), usage("model"), "/dash/api/routing", "/v1/admin/teams"].map(get));
+  return { by, lines: lines.sort((a, b) => b.cost_usd - a.cost_usd || b.requests - a.requests), models, routing, teams };
 }
 
 export function Spend({ subject }) {
   const by = Object.hasOwn(GROUPS, subject) ? subject : "key";
   const [since, setSince] = useState(lastDays(30)[0]);
   const [until, setUntil] = useState("");
+  const [team, setTeam] = useState("");
   const [filter, setFilter] = useState("");
-  const { data, error } = useData(() => load(by, since, until), [by, since, until], 5000);
+  const { data, error } = useData(() => load(by, since, until, team), [by, since, until, team], 5000);
 
   // The field keeps its own value, as a date that is half typed has none.
   const date = (label, value, set) =>
     html`<label class="inline">${label}<input type="date" max="9999-12-31" defaultValue=${value} onChange=${({ target }) => set(target.value)} /></label>`;
   const tab = ([name, title]) => html`<a href="#spend/${name}" aria-current=${name === by ? "page" : null}>${title}</a>`;
+  const teams = data?.teams.length > 0 && choice("Team", team, [["", "All teams"], ...data.teams.map(({ name }) => [name])], setTeam);
   return html`
-    <${Page} title="Spend" actions=${[date("From (UTC)", lastDays(30)[0], setSince), date("To", "", setUntil)]} error=${error}>
+    <${Page} title="Spend" actions=${[date("From (UTC)", lastDays(30)[0], setSince), date("To", "", setUntil), teams]} error=${error}>
       ${data && totals(data)}
       <nav class="tabs" aria-label="Spend by">${Object.entries(GROUPS).map(tab)}</nav>
       ${data && html`
