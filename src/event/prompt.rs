@@ -75,6 +75,8 @@ pub enum Attendance {
 pub struct Said {
     pub id: PromptId,
     pub text: String,
+    /// The names of its attachments.
+    pub files: Vec<String>,
     pub person: Person,
     pub origin: Origin,
     /// The sender's own name for it.

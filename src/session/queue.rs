@@ -139,7 +139,8 @@ fn recover(log: &mut Log, audience: &Audience, cut: &OpenTurn) -> Result<()> {
 
 /// Stores how the open turn ended. An answer that the disk may not hold is a failure.
 pub fn end(log: &mut Log, audience: &Audience, mut report: Report) {
-    if let (Err(error), Ending::Answered) = (log.end_turn(report.ending.clone()), &report.ending) {
+    let stored = log.end_turn(report.ending.clone(), report.spent.clone());
+    if let (Err(error), Ending::Answered) = (stored, &report.ending) {
         report.ending = error.into();
     }
     audience.emit(Event::Ended(Arc::new(report)));

@@ -44,10 +44,10 @@ impl Replay {
         match record {
             Record::Message(entry) => self.message(&entry),
             Record::Resumed(_) => self.events.push(Event::Notice(RESUMED.into())),
-            Record::Ended(Ending::Paused) => {}
-            Record::Ended(ending) => {
+            Record::Ended(Ending::Paused, _) => {}
+            Record::Ended(ending, spent) => {
                 let text = std::mem::take(&mut self.last_words);
-                self.events.push(Event::Ended(Arc::new(Report { text, ..ending.into() })));
+                self.events.push(Event::Ended(Arc::new(Report { text, spent, ..ending.into() })));
             }
             _ => {}
         }

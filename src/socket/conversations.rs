@@ -56,7 +56,7 @@ pub async fn history(sessions: &Sessions, wanted: wire::GetHistoryMsg) -> Result
         for record in transcript::last_records(&place.path)? {
             let entry = match record? {
                 Record::Message(entry) => history_entry(&entry),
-                Record::Ended(failed @ Ending::Failed(_)) => {
+                Record::Ended(failed @ Ending::Failed(_), _) => {
                     error = failed.error();
                     continue;
                 }

@@ -47,6 +47,7 @@ fn prompt(said: &Said, state: PromptState) -> Wire {
         speaker: said.person.id.clone(),
         job: job_of(said.origin),
         key: said.key.clone(),
+        files: said.files.clone(),
     })
 }
 

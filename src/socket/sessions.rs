@@ -17,6 +17,7 @@ pub fn loaded(sessions: &Sessions) -> wire::SessionList {
         alive_secs: status.loaded_at.elapsed().as_secs(),
         active: status.is_busy,
         title: status.title,
+        asks: sessions.question(status.id).is_ok(),
     };
     wire::SessionList { sessions: sessions.loaded().into_iter().map(info).collect() }
 }

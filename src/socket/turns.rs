@@ -188,6 +188,7 @@ fn attach(
     submission: &mut Submission,
     wire::Attachment { name, mime, data }: wire::Attachment,
 ) -> Result<()> {
+    submission.prompt.files.push(name.clone());
     let found = infer::get(&data).map(|kind| kind.mime_type());
     if let Some(mime) = crate::paths::shown_media(&data) {
         let source = MediaSource::Base64(base64::engine::general_purpose::STANDARD.encode(&data));

@@ -69,6 +69,9 @@ pub struct Prompt {
     /// What the user wrote, if a skill or an attached file made the message longer.
     #[serde(skip_serializing_if = "is_default")]
     pub typed: Option<String>,
+    /// The names of its attachments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<String>,
     /// The `allowed-tools` of that skill.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grants: Vec<String>,
@@ -116,6 +119,7 @@ impl Prompt {
             env: None,
             span: None,
             typed: None,
+            files: Vec::new(),
             grants: Vec::new(),
             recalled: Vec::new(),
         }
@@ -161,11 +165,12 @@ impl Entry {
     }
 
     pub fn said(&self) -> Option<Arc<Said>> {
-        let Prompt { id, person, origin, key, typed, .. } = self.prompt.as_deref()?;
+        let Prompt { id, person, origin, key, typed, files, .. } = self.prompt.as_deref()?;
         let text = typed.clone().unwrap_or_else(|| self.message.text());
         Some(Arc::new(Said {
             id: *id,
             text,
+            files: files.clone(),
             person: person.clone(),
             origin: *origin,
             key: key.clone(),

@@ -10,7 +10,7 @@ use super::backward::Backward;
 use super::state::State;
 use super::{Compaction, Entry, Header, Located, OpenTurn, Record, count_messages, last_records};
 use crate::chat::ToolResult;
-use crate::event::{Ending, PromptId};
+use crate::event::{Ending, PromptId, Spent};
 use crate::paths;
 
 const INTERRUPTED: &str = "interrupted: the daemon stopped before this call's result was saved. It may have run in \
@@ -170,8 +170,8 @@ impl Log {
     }
 
     /// The turn is over even if the disk cannot take the news.
-    pub fn end_turn(&mut self, ending: Ending) -> Result<()> {
-        let record = Record::Ended(ending);
+    pub fn end_turn(&mut self, ending: Ending, spent: Spent) -> Result<()> {
+        let record = Record::Ended(ending, spent);
         let written = self.write(&record);
         self.state.apply(record);
         written.and_then(|()| self.sync())
@@ -180,7 +180,7 @@ impl Log {
     /// Replaces the entries before `cut`, and any earlier summary, with `summary`.
     pub fn compact(&mut self, summary: String, cut: usize) -> Result<()> {
         let keep = self.entries().len().saturating_sub(cut);
-        let (turn, waiting) = (self.state.turn.clone(), self.state.waiting.clone());
+        let (turn, waiting) = (self.state.turn.clone().map(Box::new), self.state.waiting.clone());
         self.commit(Record::Compact(Compaction { summary, keep, turn, waiting }))
     }
 
@@ -295,7 +295,10 @@ mod tests {
                 2 => log.drop_waiting(first.iter().filter_map(Entry::prompt_id).collect()),
                 3 => log.refuse_media("m".into(), random.usize(..3)),
                 4 => log.resume_turn(random.u32(..2)),
-                5 => log.end_turn(if random.bool() { Ending::Paused } else { Ending::Answered }),
+                5 => log.end_turn(
+                    if random.bool() { Ending::Paused } else { Ending::Answered },
+                    Spent::default(),
+                ),
                 6 => log.compact("gist".into(), random.usize(..=log.entries().len())),
                 _ => log.append(Entry::now(Message::assistant("reply"))),
             }
@@ -329,7 +332,7 @@ mod tests {
                 if random.u8(..3) == 0 {
                     log.compact(format!("gist {step}"), random.usize(..3)).unwrap();
                 }
-                log.end_turn(Ending::Answered).unwrap();
+                log.end_turn(Ending::Answered, Spent::default()).unwrap();
                 past.push(now);
                 undone.clear();
             }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::line::Line;
 use super::{Entry, OpenTurn};
-use crate::event::{Ending, Failure, PromptId};
+use crate::chat::{Microdollars, Usage};
+use crate::event::{Ending, Failure, PromptId, Spent};
 
 #[derive(Clone, Debug)]
 pub enum Record {
@@ -21,7 +22,7 @@ pub enum Record {
     },
     /// The open turn goes on, after this many crashes.
     Resumed(u32),
-    Ended(Ending),
+    Ended(Ending, Spent),
     Compact(Compaction),
     /// The open turn has a snapshot of this folder.
     Snapshot(PathBuf),
@@ -37,7 +38,7 @@ pub enum Record {
 pub struct Compaction {
     pub summary: String,
     pub keep: usize,
-    pub turn: Option<OpenTurn>,
+    pub turn: Option<Box<OpenTurn>>,
     pub waiting: Vec<Entry>,
 }
 
@@ -49,6 +50,8 @@ enum Mark {
         ended: StoredEnding,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        used: Option<StoredSpent>,
     },
     Compact {
         compact: String,
@@ -89,6 +92,43 @@ enum StoredEnding {
     Failed,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredSpent {
+    provider: String,
+    model: String,
+    /// Input, cache reads, cache writes, output and reasoning.
+    tokens: [u64; 5],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    microdollars: Option<u64>,
+}
+
+impl StoredSpent {
+    /// Nothing for a turn that reached no model.
+    fn of(Spent { provider, model, usage, cost }: &Spent) -> Option<Self> {
+        (!model.is_empty()).then(|| Self {
+            provider: provider.clone(),
+            model: model.clone(),
+            tokens: [
+                usage.input,
+                usage.cache_read,
+                usage.cache_write,
+                usage.output,
+                usage.reasoning,
+            ],
+            microdollars: cost.map(|cost| cost.0),
+        })
+    }
+}
+
+impl From<StoredSpent> for Spent {
+    fn from(StoredSpent { provider, model, tokens, microdollars }: StoredSpent) -> Self {
+        let [input, cache_read, cache_write, output, reasoning] = tokens;
+        let usage = Usage { input, cache_read, cache_write, output, reasoning };
+        Self { provider, model, usage, cost: microdollars.map(Microdollars) }
+    }
+}
+
 impl Record {
     pub fn into_message(self) -> Option<Entry> {
         if let Self::Message(entry) = self { Some(entry) } else { None }
@@ -115,7 +155,6 @@ impl Record {
         fn line(out: &mut Vec<u8>, value: &impl Serialize) -> serde_json::Result<()> {
             serde_json::to_writer(&mut *out, value).map(|()| out.push(b'\n'))
         }
-        let ended = |ended, error| Mark::Ended { ended, error };
         let mark = match self {
             Self::Message(entry) => return line(out, &Line::from_entry(entry)),
             Self::Waiting(entry) => return line(out, &Line::from_waiting(entry)),
@@ -125,14 +164,19 @@ impl Record {
             Self::Snapshot(folder) => Mark::Snapshot { snapshot: folder.clone() },
             Self::Spent(spent) => Mark::Spent { spent: *spent },
             Self::Undone(undone) => Mark::Undone { undone: *undone },
-            Self::Ended(Ending::Answered) => ended(StoredEnding::Answered, None),
-            Self::Ended(Ending::Cancelled) => ended(StoredEnding::Cancelled, None),
-            Self::Ended(Ending::Paused) => ended(StoredEnding::Paused, None),
-            Self::Ended(failed @ Ending::Failed(_)) => ended(StoredEnding::Failed, failed.error()),
+            Self::Ended(ending, spent) => {
+                let (ended, error) = match ending {
+                    Ending::Answered => (StoredEnding::Answered, None),
+                    Ending::Cancelled => (StoredEnding::Cancelled, None),
+                    Ending::Paused => (StoredEnding::Paused, None),
+                    Ending::Failed(_) => (StoredEnding::Failed, ending.error()),
+                };
+                Mark::Ended { ended, error, used: StoredSpent::of(spent) }
+            }
             Self::Compact(Compaction { summary, keep, turn, waiting }) => Mark::Compact {
                 compact: summary.clone(),
                 keep: *keep,
-                turn: turn.clone().map(Box::new),
+                turn: turn.clone(),
                 queue: waiting.iter().map(Line::from_waiting).collect(),
             },
         };
@@ -143,16 +187,19 @@ impl Record {
 impl From<Mark> for Record {
     fn from(mark: Mark) -> Self {
         match mark {
-            Mark::Ended { ended, error } => Self::Ended(match ended {
-                StoredEnding::Answered => Ending::Answered,
-                StoredEnding::Cancelled => Ending::Cancelled,
-                StoredEnding::Paused => Ending::Paused,
-                StoredEnding::Failed => Failure::Other(error.unwrap_or_default()).into(),
-            }),
+            Mark::Ended { ended, error, used } => {
+                let ending = match ended {
+                    StoredEnding::Answered => Ending::Answered,
+                    StoredEnding::Cancelled => Ending::Cancelled,
+                    StoredEnding::Paused => Ending::Paused,
+                    StoredEnding::Failed => Failure::Other(error.unwrap_or_default()).into(),
+                };
+                Self::Ended(ending, used.unwrap_or_default().into())
+            }
             Mark::Compact { compact, keep, turn, queue } => Self::Compact(Compaction {
                 summary: compact,
                 keep,
-                turn: turn.map(|turn| *turn),
+                turn,
                 waiting: queue.into_iter().filter_map(Line::into_entry).collect(),
             }),
             Mark::Dropped { dropped } => Self::Dropped(dropped),

@@ -31,13 +31,13 @@ impl State {
                 self.turn =
                     self.turn.take().map(|turn| OpenTurn { crashes, paused: false, ..turn });
             }
-            Record::Ended(Ending::Paused) => {
+            Record::Ended(Ending::Paused, _) => {
                 self.turn.iter_mut().for_each(|turn| turn.paused = true)
             }
-            Record::Ended(_) => self.turn = None,
+            Record::Ended(..) => self.turn = None,
             Record::Compact(Compaction { summary, keep, turn, waiting }) => {
                 let entries = self.entries.split_off(self.entries.len().saturating_sub(keep));
-                let (summary, kept) = (Some(summary), entries.len());
+                let (summary, kept, turn) = (Some(summary), entries.len(), turn.map(|turn| *turn));
                 *self = Self { summary, entries, kept, turn, waiting, has_snapshot: false };
             }
             Record::Snapshot(folder) => {

@@ -47,8 +47,50 @@ def test_a_reply_shows_as_markdown_with_its_cost_and_can_neither_run_nor_fetch(p
         expect(log).to_contain_text(shown)
     expect(log.get_by_role("link")).to_have_text(["Image: chart", "site"])
     expect(log.locator("img, script, b")).to_have_count(0)
-    page.reload()
-    expect(log).to_contain_text("$0.1200")
+
+
+def test_turns_of_another_client_show_their_cost_and_to_do_list_until_it_undoes_them(
+    page, user, model, chat
+):
+    model.replies.append(says("One.", usage=Usage(input=1000, cache_read=2000)))
+    model.replies.extend([calls("todo", list="- [x] Wedge\n- [ ] Throw"), says("Two.")])
+    log = chat()
+    user.run("run", "First")
+    user.run("run", "--continue", "Second")
+    region(page, "Conversations").locator(".list a").click()
+    expect(log).to_contain_text("One.m · 3,000 in, 5 out · $0.1200")
+    expect(log).to_contain_text("1 of 2 done[x] Wedge [ ] Throw")
+    expect(region(page, "Conversation")).to_contain_text("$0.1220 in all")
+    token, key = ((user.home / "run" / it).read_text() for it in ("admin.token", "gateway.key"))
+    undo, owner = {"redo": False, "apply": True}, {"authorization": f"Bearer {token}"}
+    assert (
+        user.request("POST", "/dash/api/chats/1/undo", undo, x_api_key=key, **owner).status == 200
+    )
+    expect(log).not_to_contain_text("Second")
+
+
+def test_what_is_too_large_or_deep_to_draw_shows_as_text_and_the_chat_goes_on(page, model, chat):
+    table = "|a" * 3000 + "\n" + "|-" * 3000 + "\n" + "a\n" * 3000
+    floods = [table, ">" * 600 + " deep", "*" * 9000 + "a" + "*" * 9000, "a" + " " * 90_000 + "b"]
+    log = chat()
+    for number, flood in enumerate(floods):
+        model.replies.append(says(f"{flood}\n\nEnd {number}"))
+        say(page, "More")
+        expect(log).to_contain_text(f"End {number}m ·")
+    expect(log.locator("td, blockquote, strong")).to_have_count(0)
+
+
+def test_a_folder_may_start_at_the_home_and_is_offered_again(page, user, model, chat):
+    model.replies.append(says("Here."))
+    log = chat()
+    page.get_by_label("Project folder").fill("project")
+    say(page, "Where?")
+    expect(page.get_by_role("alert")).to_contain_text("There is no folder project")
+    page.get_by_label("Project folder").fill("~/project")
+    press(page, "Send")
+    expect(log).to_contain_text("Where?Here.")
+    page.get_by_role("link", name="New", exact=True).click()
+    expect(page.locator("datalist option")).to_have_attribute("value", str(user.project))
 
 
 def test_a_reply_shows_as_it_streams_and_a_flood_of_emphasis_marks_stays_text(page, model, chat):
@@ -125,13 +167,16 @@ def test_a_running_turn_is_rejoined_steered_and_stopped(page, user, model, chat)
 def test_an_edit_is_approved_by_its_diff_and_then_undone_and_redone(page, user, model, chat):
     file = user.project / "notes.txt"
     file.write_text("one\ntwo\n")
-    edit = calls("edit_file", path="notes.txt", old="two", new="three")
+    edit = calls("edit_file", path="notes.txt", old="two", new="three", all=True)
     model.replies.extend([calls("bash", "call_0", command="echo \u202eevil"), edit, says("Done.")])
     log = chat('[permissions]\nmode = "ask"\n')
     say(page, "Edit it")
     expect(region(page, "Approval")).to_contain_text("echo \\u{202e}evil")
+    expect(region(page, "Conversations")).to_contain_text("Needs you")
     press(page, "Refuse")
     expect(region(page, "Approval").locator(".added")).to_have_text("+three")
+    expect(region(page, "Approval")).to_contain_text("at every occurrence")
+    button(page, "Refuse").evaluate("it => it.dispatchEvent(new MouseEvent('click', {detail: 2}))")
     assert file.read_text() == "one\ntwo\n"
     button(page, "Allow once").press("Enter")
     expect(log).to_contain_text("Done.")
@@ -174,6 +219,8 @@ def test_attachments_and_answers_reach_the_model_from_a_phone(page, model, chat)
     region(page, "Question").get_by_label("Blue").check()
     press(page, "Answer")
     expect(log).to_contain_text("Blue it is.")
+    page.reload()
+    expect(log).to_contain_text("LookAttached: a.png, b.txt")
     expect(button(page, "Send")).to_be_in_viewport(ratio=1)
     seen = model.turns[-1]
     assert "Grüße" in "".join(block.text for block in seen.blocks(Text))
@@ -201,7 +248,9 @@ def test_conversations_are_searched_outlive_a_restart_and_are_deleted(page, user
     expect(page.locator(".composer")).to_contain_text("daemon is not running")
     user.daemon()
     press(page, "Send")
-    expect(log).to_contain_text("How hot is the kiln?About 1240 degrees.Are you there?Still here.")
+    expect(log).to_contain_text(
+        re.compile("How hot is the kiln.*1240 degrees.*Are you there.Still here")
+    )
 
     press(page, "Delete this conversation")
     submit(page, "Delete")

@@ -23,7 +23,7 @@ export const Chat = ownerPage("Chat", ({ subject }) => {
   const entry = (it) => html`
     <a key=${it.id} href="#chat/${it.id}" aria-current=${it.id === id ? "page" : null}>
       <span>${it.title || "Untitled"}</span>
-      ${it.working && badge("Working", "good")}
+      ${it.asks ? badge("Needs you", "warn") : it.working && badge("Working", "good")}
       ${note(it.passage ? around(it.passage, query) : [it.date, it.agent, it.sender].join(" · "))}
     </a>`;
   return html`
@@ -35,7 +35,7 @@ export const Chat = ownerPage("Chat", ({ subject }) => {
         <div class="list">${listed?.map(entry)}${listed?.length === 0 && empty(query ? "None matches." : "No conversations yet.")}</div>
       </section>
       ${id === null
-        ? html`<${NewConversation} />`
+        ? html`<${NewConversation} folders=${[...new Set(listed?.map((it) => it.folder).filter(Boolean))]} />`
         : html`<${Conversation} key=${id} id=${id} listed=${listed?.find((it) => it.id === id)} />`}
     </div>`;
 });

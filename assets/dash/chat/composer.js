@@ -1,9 +1,8 @@
 // Writing and sending a message, with its attachments.
 
-import { Refusal, batches, send } from "../api.js";
+import { Refusal, call } from "../api.js";
 import { button, problem } from "../ui/parts.js";
 import { html, useLayoutEffect, useRef, useState } from "../ui/view.js";
-import { blank, fold } from "./transcript.js";
 
 const MOST_MEGABYTES = 14;
 const hasKeyboard = matchMedia("(hover: hover)").matches;
@@ -22,29 +21,7 @@ function encoded(file) {
 }
 
 /** Resolves with the conversation's number, once the message is stored. */
-export async function post(message) {
-  const stream = batches(await send("POST", "/dash/api/chats", message));
-  const events = [];
-  while (!events.length) {
-    const { value, done } = await stream.next();
-    if (done) throw new Refusal("the gateway hung up: send it again");
-    events.push(...value);
-  }
-  if (message.conversation) stream.return();
-  else followFirstTurn(events, stream).catch(() => {});
-  return events[0].conversation;
-}
-
-/** It may end before the page watches it, and only a live ending has a cost. */
-async function followFirstTurn(events, stream) {
-  let state = events.reduce(fold, blank);
-  const hasEnded = () => state.items.some(({ type }) => type === "end");
-  if (hasEnded()) return stream.return();
-  for await (const batch of stream) {
-    state = batch.reduce(fold, state);
-    if (hasEnded()) return;
-  }
-}
+export const post = async (message) => (await call("POST", "/dash/api/chats", message)).conversation;
 
 /** `target` holds the other fields of the message. `stop` is there while a turn runs. */
 export function Composer({ target, sent, stop }) {
@@ -76,12 +53,12 @@ export function Composer({ target, sent, stop }) {
     setState({ sending: true });
     try {
       const conversation = await post({ ...target, text, key: key.current, attachments: await Promise.all(files.map(encoded)) });
-      // What was typed meanwhile stays.
+      // What was typed or attached meanwhile stays.
       if (box.current) box.current.value = box.current.value.replace(text, "");
       drafts.delete(target.conversation);
       drafts.set(conversation, box.current?.value);
       key.current = newKey();
-      setFiles([]);
+      setFiles((now) => now.filter((file) => !files.includes(file)));
       setState({});
       sent(conversation);
     } catch (error) {
@@ -104,8 +81,13 @@ export function Composer({ target, sent, stop }) {
     target.value = "";
   }
 
+  function detach(file) {
+    setFiles(files.filter((other) => other !== file));
+    key.current = newKey();
+  }
+
   const chip = (file) => html`
-    <button type="button" class="chip" aria-label="Remove ${file.name}" onClick=${() => setFiles(files.filter((other) => other !== file))}>
+    <button type="button" class="chip" aria-label="Remove ${file.name}" onClick=${() => detach(file)}>
       ${file.name} ✕
     </button>`;
   return html`

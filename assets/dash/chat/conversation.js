@@ -5,10 +5,10 @@ import { price, sum } from "../format.js";
 import { refresh, useData, useStream } from "../ui/data.js";
 import { confirm } from "../ui/form.js";
 import { badge, button, choice, note, notice, problem, prose, rowButton } from "../ui/parts.js";
-import { html, useLayoutEffect, useRef, useState } from "../ui/view.js";
+import { html, useEffect, useLayoutEffect, useRef, useState } from "../ui/view.js";
 import { Composer, post } from "./composer.js";
 import { Question } from "./question.js";
-import { blank, fold, summaryOf } from "./transcript.js";
+import { blank, fold } from "./transcript.js";
 import { Item, prompt } from "./turn.js";
 import { rewind, showChanges } from "./undo.js";
 
@@ -17,7 +17,8 @@ const NEAR_THE_END = 80;
 
 const back = html`<a class="back" href="#chat" aria-label="All conversations">←</a>`;
 
-export function NewConversation() {
+/** `folders` are those of earlier conversations. */
+export function NewConversation({ folders }) {
   const { data: daemon, error } = useData(() => get("/dash/api/agents"), [], 0);
   const [agent, setAgent] = useState("crab");
   const [folder, setFolder] = useState("");
@@ -35,8 +36,9 @@ export function NewConversation() {
         ${daemon && !daemon.active_model && notice("warn", prose("No model is chosen yet. Run `crabtalk` in a terminal to choose one."))}
         <div class="choices">
           ${daemon?.agents.length > 1 && choice("Agent", agent, daemon.agents.map(({ name }) => [name]), setAgent)}
-          <input aria-label="Project folder" placeholder="Project folder (optional)" autocapitalize="off" spellcheck=${false}
+          <input aria-label="Project folder" placeholder="Project folder (optional)" autocapitalize="off" spellcheck=${false} list="folders"
             value=${folder} onInput=${({ target }) => setFolder(target.value)} />
+          <datalist id="folders">${folders.map((it) => html`<option value=${it} />`)}</datalist>
         </div>
       </div>
       <${Composer} target=${{ agent, folder: folder.trim() }} sent=${sent} />
@@ -72,11 +74,18 @@ export function Conversation({ id, listed }) {
   const [{ about, items, waiting, question, turn }, stream] = useTranscript(id, prompts, version);
   const [scrolling, toTheEnd] = useEndInView();
 
+  // An undo in another client sends no event, but leaves fewer messages.
+  const messages = useRef();
+  useEffect(() => {
+    if (listed?.messages < messages.current) setHistory((old) => ({ ...old, version: old.version + 1 }));
+    messages.current = listed?.messages;
+  }, [listed?.messages]);
+
   const url = path`/dash/api/chats/${id}`;
   const isBusy = turn !== null || waiting.length > 0;
-  const rewound = (step) => () => setHistory({ version: version + 1, undone: undone + step });
+  const rewound = (step) => () => setHistory((old) => ({ version: old.version + 1, undone: old.undone + step }));
   function sent() {
-    setHistory({ version, undone: 0 });
+    setHistory((old) => ({ ...old, undone: 0 }));
     toTheEnd();
   }
   function remove() {
@@ -86,9 +95,9 @@ export function Conversation({ id, listed }) {
     });
   }
 
-  const summaries = items.filter(({ type }) => type === "end").map(({ turn }) => summaryOf(turn));
-  const isAllPriced = summaries.length > 1 && !about.has_earlier && summaries.every((summary) => typeof summary?.cost_usd === "number");
-  const details = about && [about.agent, isAllPriced && `${price(sum(summaries.map((it) => it.cost_usd)))} in all`, about.folder];
+  const paid = items.filter(({ type, usage }) => type === "end" && usage?.total_tokens > 0);
+  const hasTotal = paid.length > 1 && !about.has_earlier && paid.every(({ cost_usd }) => cost_usd !== null);
+  const details = about && [about.agent, hasTotal && `${price(sum(paid.map((it) => it.cost_usd)))} in all`, about.folder];
   const accept = () => post({ conversation: id, text: "Go ahead with the plan.", plan: false }).then(sent).then(refresh);
   const isGone = stream.error?.status === 404;
   return html`

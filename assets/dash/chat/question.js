@@ -13,8 +13,10 @@ const CONSENT = { Once: "Allow once", Always: "Always allow", No: "Refuse" };
 export function Question({ conversation, question }) {
   const answer = (answer) => call("POST", path`/dash/api/chats/${conversation}/answer`, { question: question.id, answer });
   const title = question.approval ? "Approval" : "Question";
+  // The second half of a double click would answer the next approval, unread.
+  const onlyOnce = (event) => event.detail > 1 && event.stopPropagation();
   return html`
-    <section class="question stack" aria-label=${title} tabindex="-1">
+    <section class="question stack" aria-label=${title} tabindex="-1" onClickCapture=${onlyOnce}>
       ${question.approval ? approval(question, answer) : queries(question.questions, answer)}
     </section>`;
 }

@@ -2,11 +2,6 @@
 
 export const blank = { items: [], waiting: [], question: null, turn: null, caughtUp: false };
 
-const summaryKey = (turn) => `crabtalk.turn.${turn}`;
-
-/** A turn's model, tokens and cost. Only a live ending has them, so the tab keeps them for replays. */
-export const summaryOf = (turn) => JSON.parse(sessionStorage.getItem(summaryKey(turn)));
-
 export function fold(state, event) {
   const add = (...items) => ({ ...state, items: [...state.items, ...items] });
   switch (event.type) {
@@ -34,11 +29,8 @@ export function fold(state, event) {
       return { ...state, question: event };
     case "answered":
       return { ...state, question: null };
-    case "end": {
-      const { model, usage, cost_usd } = event;
-      if (model) sessionStorage.setItem(summaryKey(state.turn), JSON.stringify({ model, usage, cost_usd }));
-      return { ...add({ ...event, turn: state.turn }), turn: null, question: null };
-    }
+    case "end":
+      return { ...add(event), turn: null, question: null };
     default:
       return state;
   }

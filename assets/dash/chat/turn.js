@@ -4,7 +4,6 @@ import { brief, duration, price, visible, whole } from "../format.js";
 import { Markdown, patch } from "../ui/markdown.js";
 import { note, notice, prose } from "../ui/parts.js";
 import { html, useMemo, useState } from "../ui/view.js";
-import { summaryOf } from "./transcript.js";
 
 /** The arguments that say most about a call, in order of preference. */
 const TELLING = ["command", "pattern", "path", "query", "url", "name", "prompt", "action"];
@@ -28,28 +27,31 @@ export function Item({ item, running, sender }) {
   }
 }
 
-export function prompt({ text, state, speaker, job }, sender) {
+export function prompt({ text, files = [], state, speaker, job }, sender) {
   const from = job ? `Job ${job}` : speaker !== sender && speaker;
-  const remarks = [from, { waiting: "Waiting for the agent's next step", steered: "Sent while it worked" }[state]];
-  return html`<div class="prompt ${state}"><p class="plain">${text || "(an attachment)"}</p>${note(remarks.filter(Boolean).join(" · "))}</div>`;
+  const remarks = [from, files.length > 0 && `Attached: ${files.join(", ")}`, { waiting: "Waiting for the agent's next step", steered: "Sent while it worked" }[state]];
+  return html`<div class="prompt ${state}">${text && html`<p class="plain">${text}</p>`}${note(remarks.filter(Boolean).join(" · "))}</div>`;
 }
 
+/** A call's arguments, and the text that shows them. They may be broken, or nested too deeply to indent. */
 function parsed(text) {
   try {
-    return Object(JSON.parse(text));
+    const given = Object(JSON.parse(text));
+    if (typeof given.command === "string") return [given, `$ ${given.command}`];
+    return [given, text.length > LONGEST_OUTPUT ? text : JSON.stringify(given, null, 2)];
   } catch {
-    return { arguments: text };
+    return [{}, text];
   }
 }
 
 function Call({ call, isRunning }) {
-  const { name, result } = call;
-  const given = useMemo(() => parsed(call.arguments), [call.arguments]);
+  const { name, result, todo } = call;
+  const [given, shown] = useMemo(() => parsed(call.arguments), [call.arguments]);
   const change = !result?.failed && (result?.patch ?? call.patch);
   const [opened, setOpened] = useState(null);
-  const isOpen = opened ?? Boolean(result && (change || result.failed));
-  const body = useMemo(() => isOpen && details(given, change, result), [isOpen, given, change, result]);
-  const subject = TELLING.map((key) => given[key]).find((value) => typeof value === "string") ?? "";
+  const isOpen = opened ?? Boolean(result && (change || todo || result.failed));
+  const body = useMemo(() => isOpen && (todo && !result?.failed ? block(todo.text) : details(shown, change, result)), [isOpen, shown, change, result]);
+  const subject = todo?.progress ?? TELLING.map((key) => given[key]).find((value) => typeof value === "string") ?? "";
   const [mark, state] = isRunning ? ["●", "running"] : !result ? ["–", "stopped"] : result.failed ? ["✗", "failed"] : ["✓", "done"];
 
   function onClick(event) {
@@ -66,14 +68,14 @@ function Call({ call, isRunning }) {
     </details>`;
 }
 
-function details(given, change, result) {
+const block = (text) => html`<pre tabindex="0">${visible(brief(text, LONGEST_OUTPUT))}</pre>`;
+
+function details(shown, change, result) {
   if (change) return patch(change);
-  const block = (text) => html`<pre tabindex="0">${visible(brief(text, LONGEST_OUTPUT))}</pre>`;
-  return [block(typeof given.command === "string" ? `$ ${given.command}` : JSON.stringify(given, null, 2)), result?.output && block(result.output)];
+  return [block(shown), result?.output && block(result.output)];
 }
 
-function ending({ turn, error, cancelled, paused }) {
-  const { model, usage, cost_usd } = summaryOf(turn) ?? {};
+function ending({ error, cancelled, paused, model, usage, cost_usd }) {
   const tokens = usage?.total_tokens > 0 && `${whole(usage.prompt_tokens)} in, ${whole(usage.completion_tokens)} out`;
   const parts = [cancelled && "Stopped", tokens && model, tokens, tokens && (cost_usd === null ? "no price" : price(cost_usd))];
   const failure = error && !cancelled && notice(paused ? "warn" : "bad", prose(error));

@@ -15,7 +15,7 @@ const activity = (working) => (working ? badge("Working", "good") : badge("Idle"
 const SESSION = [
   ["Conversation", ({ id, title, sender }) => [html`<a href="#chat/${id}">${title || "Untitled"}</a>`, note(`with ${sender}`)], "wide"],
   ["Agent", (session) => session.agent],
-  ["State", (session) => activity(session.working)],
+  ["State", (session) => (session.asks ? badge("Needs you", "warn") : activity(session.working))],
   ["Messages", (session) => session.messages, "number"],
 ];
 

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { duration, moment, plural, price, whole } from "../format.js";
-import { useData, useIsInView, useStream } from "../ui/data.js";
+import { useData, useStream } from "../ui/data.js";
 import { Card, Table, badge, button, code, matches, note, prose, search } from "../ui/parts.js";
 import { html, useState } from "../ui/view.js";
 import { isUnpriced, noPrice } from "./models.js";
@@ -38,9 +38,7 @@ export function Tail({ routing }) {
   const [streamed, setStreamed] = useState([]);
   const [frozen, setFrozen] = useState(null);
   const [filter, setFilter] = useState("");
-  // A browser has six connections to a host, which tabs in the background must not hold.
-  const url = useIsInView() && "/v1/logs/tail";
-  const { live, lost } = useStream(url, () => (lines) => lines.length && setStreamed((old) => merged(lines, old)));
+  const { live, lost } = useStream("/v1/logs/tail", () => (lines) => lines.length && setStreamed((old) => merged(lines, old)));
   // The stream has only this process's requests. A daemon's or another gateway's are in the log.
   const { data: logged } = useData(() => get(`/v1/logs?limit=${LENGTH}`), [live]);
 

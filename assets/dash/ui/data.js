@@ -38,11 +38,12 @@ export function useData(load, inputs = [], every = INTERVAL) {
 }
 
 /**
- * Follows a stream of events, if there is a `url`, and opens it again whenever it breaks. `connect`
- * makes a reader for each connection.
+ * Follows a stream of events, and opens it again whenever it breaks. `connect` makes a reader for each
+ * connection. A browser has six connections to a host, so a tab in the background holds none.
  */
 export function useStream(url, connect, inputs = []) {
   const [state, setState] = useState({ live: false });
+  const isInView = useIsInView();
   useEffect(() => {
     const visit = new AbortController();
     async function follow({ signal }) {
@@ -64,13 +65,13 @@ export function useStream(url, connect, inputs = []) {
         await pause(1000);
       }
     }
-    if (url) follow(visit);
+    if (isInView) follow(visit);
     return () => visit.abort();
-  }, [url, ...inputs]);
+  }, [url, isInView, ...inputs]);
   return state;
 }
 
-export function useIsInView() {
+function useIsInView() {
   const [isInView, setIsInView] = useState(!document.hidden);
   useEffect(() => {
     const update = () => setIsInView(!document.hidden);

@@ -7,13 +7,37 @@ import { html, useMemo } from "./view.js";
 
 /** Beyond this, parsing at every streamed piece would stall the page. */
 const LONGEST = 100_000;
-/** Pairing the marks of emphasis in one paragraph takes quadratic time. */
+/** Pairing the marks of emphasis in one paragraph takes quadratic time, as does a long run of marks or spaces. */
 const MOST_MARKS = 400;
+const LONG_RUN = /[*_~]{200}|\s{500}/;
+/** A table's short rows are filled up, so a little text can make millions of cells. */
+const MOST_PARTS = 20_000;
+const DEEPEST = 40;
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', "#39": "'", apos: "'", nbsp: "\u00a0" };
 
+/** It throws at what would be too large or too deep to draw. */
 class BoundedLexer extends Lexer {
+  #parts = 0;
+  #depth = 0;
+
+  #nested(read) {
+    if (++this.#depth > DEEPEST) throw new RangeError("too deep");
+    const tokens = read();
+    this.#depth--;
+    return tokens;
+  }
+
+  blockTokens(...given) {
+    return this.#nested(() => super.blockTokens(...given));
+  }
+
+  inline(...given) {
+    if (++this.#parts > MOST_PARTS) throw new RangeError("too large");
+    return super.inline(...given);
+  }
+
   inlineTokens(text, tokens = []) {
-    if (text.split(/[*_~]+/).length <= MOST_MARKS) return super.inlineTokens(text, tokens);
+    if (text.split(/[*_~]+/).length <= MOST_MARKS && !LONG_RUN.test(text)) return this.#nested(() => super.inlineTokens(text, tokens));
     tokens.push({ type: "text", raw: text });
     return tokens;
   }
@@ -27,7 +51,7 @@ function parsed(text) {
   try {
     if (text.length <= LONGEST) return all(new BoundedLexer({ gfm: true, breaks: true }).lex(text));
   } catch {
-    // Nested too deeply for the parser.
+    // It is shown as it was written.
   }
   return html`<p class="plain">${text}</p>`;
 }

@@ -189,7 +189,7 @@ fn read_turn(path: &Path, prompt: PromptId) -> Option<LastTurn> {
             Record::Message(entry) if entry.is_reply() => {
                 turn.reply.insert_str(0, &entry.message.text());
             }
-            Record::Ended(ending) => turn.ending = turn.ending.or(Some(ending)),
+            Record::Ended(ending, _) => turn.ending = turn.ending.or(Some(ending)),
             _ => {}
         }
     }

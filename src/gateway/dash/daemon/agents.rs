@@ -33,7 +33,7 @@ async fn describe(mut daemon: Client) -> anyhow::Result<Value> {
     let sessions = sessions.iter().map(|it| {
         json!({
             "id": it.id, "agent": it.agent, "sender": it.created_by, "title": it.title,
-            "messages": it.message_count, "working": it.active,
+            "messages": it.message_count, "working": it.active, "asks": it.asks,
         })
     });
     let tasks = tasks.iter().map(|it| {

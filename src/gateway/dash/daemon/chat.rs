@@ -16,6 +16,7 @@ use crate::expect;
 use crate::gateway::error::{Error, Result};
 use crate::gateway::reply;
 use crate::gateway::request::{Request, blocking};
+use crate::paths::Home;
 use crate::protocol::client::Client;
 use crate::protocol::{Request as Ask, follower, wire};
 use crate::router::Payload;
@@ -46,21 +47,25 @@ struct Attachment {
     base64: String,
 }
 
-/// Steers the turn that runs, if one does. The reply is `sent`, once the message is stored, and then the
-/// conversation's events: a quick turn ends before it can be watched, and a replay lacks its cost.
+/// Steers the turn that runs, if one does. The reply comes once the message is stored.
 pub async fn send(request: Request<'_>) -> Result {
     let body = request.upload.read(MAX_MESSAGE, request.config).await?;
     let env = &request.config.origin.env;
     // The terminal's name for the owner, so that it finds these conversations too.
     let login = env.get("USER").or(env.get("USERNAME")).unwrap_or("user").to_owned();
-    let message = blocking(move || read(&body, login)).await?;
+    let home = request.state.home.clone();
+    let message = blocking(move || read(&body, login, &home)).await?;
     let mut daemon = connect(&request).await?;
     let start = follower::steer(&mut daemon, message).await.map_err(refused)?;
-    relay(&request, frame(json!({"type": "sent", "conversation": start.session})), daemon)
+    Ok(reply::json(&json!({ "conversation": start.session }))?)
 }
 
-fn read(body: &[u8], login: String) -> anyhow::Result<wire::StreamMsg> {
+fn read(body: &[u8], login: String, home: &Home) -> anyhow::Result<wire::StreamMsg> {
     let message: Message = serde_json::from_slice(body)?;
+    let folder = message.folder.filter(|it| !it.is_empty()).map(|it| home.expand_tilde(it));
+    if let Some(folder) = folder.as_ref().filter(|it| !it.is_absolute() || !it.is_dir()) {
+        anyhow::bail!("there is no folder {}: give its whole path, from / or ~", folder.display());
+    }
     let attachments = message.attachments.into_iter().map(|Attachment { name, mime, base64 }| {
         Ok(wire::Attachment { name, mime, data: BASE64_STANDARD.decode(base64)? })
     });
@@ -71,7 +76,7 @@ fn read(body: &[u8], login: String) -> anyhow::Result<wire::StreamMsg> {
         new_chat: message.conversation.is_none(),
         sender: message.conversation.is_none().then(|| login.clone()),
         speaker: Some(wire::Speaker { id: login, ..Default::default() }),
-        cwd: message.folder,
+        cwd: folder.map(|folder| folder.display().to_string()),
         key: message.key,
         plan: message.plan,
         attachments: attachments.collect::<anyhow::Result<_>>()?,

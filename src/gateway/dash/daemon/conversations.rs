@@ -40,9 +40,10 @@ pub async fn list(request: Request<'_>) -> Result {
         (is_named || passage.is_some()).then(|| {
             json!({
                 "id": it.session, "agent": it.agent, "sender": it.sender, "title": it.title,
-                "date": it.date, "plan": it.plan,
+                "date": it.date, "plan": it.plan, "folder": it.cwd, "messages": it.message_count,
                 "passage": passage.map(|passage| &passage.text),
                 "working": loaded.iter().any(|open| open.id == it.session && open.active),
+                "asks": loaded.iter().any(|open| open.id == it.session && open.asks),
             })
         })
     });

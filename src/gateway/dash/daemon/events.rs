@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
 
+use crate::event::todo::TodoList;
 use crate::protocol::Event;
 use crate::protocol::wire;
 
@@ -16,7 +17,7 @@ pub fn to_json(event: Event) -> Option<Value> {
         Event::Prompt(prompt) => json!({
             "type": "prompt", "id": prompt.id.to_string(), "text": prompt.content,
             "state": prompt.state().as_str_name().to_lowercase(),
-            "speaker": prompt.speaker, "job": prompt.job,
+            "speaker": prompt.speaker, "job": prompt.job, "files": prompt.files,
         }),
         Event::Chunk(chunk) => json!({"type": "text", "text": chunk.content}),
         Event::Thinking(chunk) => json!({"type": "thinking", "text": chunk.content}),
@@ -24,12 +25,12 @@ pub fn to_json(event: Event) -> Option<Value> {
         Event::ToolStart(start) => calls(&start.calls),
         Event::ToolResult(result) => json!({
             "type": "result", "id": result.call_id, "output": result.output, "failed": result.is_error,
-            "ms": result.duration_ms, "patch": result.diff.map(|it| patch(&it.old, &it.new)),
+            "ms": result.duration_ms, "patch": result.diff.map(|it| patch(&it.old, &it.new, it.everywhere)),
         }),
         Event::AskUser(ask) => json!({
             "type": "question", "id": ask.id.to_string(), "approval": ask.approval,
             "questions": ask.questions.iter().map(question).collect::<Value>(),
-            "patch": ask.diff.map(|it| patch(&it.old, &it.new)),
+            "patch": ask.diff.map(|it| patch(&it.old, &it.new, it.everywhere)),
         }),
         Event::AskClosed(_) => json!({"type": "answered"}),
         Event::CaughtUp(_) => json!({"type": "caught_up"}),
@@ -68,14 +69,18 @@ struct FileChange {
     old: String,
     #[serde(alias = "content")]
     new: String,
+    #[serde(default)]
+    all: bool,
 }
 
 fn calls(calls: &[wire::ToolCallInfo]) -> Value {
     let call = |call: &wire::ToolCallInfo| {
         let changes_file = matches!(call.name.as_str(), "edit_file" | "write_file");
         let change = changes_file.then(|| serde_json::from_str::<FileChange>(&call.arguments).ok());
-        let patch = change.flatten().map(|change| patch(&change.old, &change.new));
-        json!({"id": call.id, "name": call.name, "arguments": call.arguments, "patch": patch})
+        let patch = change.flatten().map(|change| patch(&change.old, &change.new, change.all));
+        let todo = TodoList::of_call(&call.name, &call.arguments);
+        let todo = todo.map(|it| json!({"progress": it.progress(), "text": it.to_string()}));
+        json!({"id": call.id, "name": call.name, "arguments": call.arguments, "patch": patch, "todo": todo})
     };
     json!({"type": "calls", "calls": calls.iter().map(call).collect::<Value>()})
 }
@@ -86,7 +91,11 @@ fn question(question: &wire::AskQuestion) -> Value {
     json!({"text": question.question, "many": question.multi_select, "options": options.collect::<Value>()})
 }
 
-fn patch(old: &str, new: &str) -> String {
+/// Without line numbers, as `old` may be any part of its file.
+fn patch(old: &str, new: &str, everywhere: bool) -> String {
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
-    diff.unified_diff().missing_newline_hint(false).to_string()
+    let text = diff.unified_diff().missing_newline_hint(false).to_string();
+    let lines = text.split_inclusive('\n').skip(1);
+    let lines = lines.map(|line| if line.starts_with("@@") { "@@\n" } else { line });
+    everywhere.then_some("@@ at every occurrence\n").into_iter().chain(lines).collect()
 }

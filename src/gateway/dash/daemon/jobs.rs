@@ -65,7 +65,9 @@ fn read_runs(file: &Path, job: u64) -> anyhow::Result<Vec<Run>> {
     let (mut runs, mut run) = (Vec::new(), Run::default());
     for record in transcript::last_records(file)?.take(MOST_RECORDS) {
         match record? {
-            Record::Ended(ending) if !run.ended => (run.ended, run.error) = (true, ending.error()),
+            Record::Ended(ending, _) if !run.ended => {
+                (run.ended, run.error) = (true, ending.error())
+            }
             Record::Message(entry) if entry.is_reply() && run.result.is_empty() => {
                 run.result = excerpt(entry.message.text().trim(), RESULT_BYTES);
             }
