@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
+use serde_json::Value;
 
 use crate::chat::{Block, Content, MediaSource, Message, Reasoning, Request, Role};
 use crate::store::PromptChange;
@@ -22,7 +23,7 @@ struct Outline {
     provider: String,
     model: String,
     reasoning: Option<Reasoning>,
-    tools: Vec<(String, u64)>,
+    tools: Vec<(String, u64, Arc<Value>)>,
     /// The instructions, the project's guides and the memory overview.
     system: [u64; 3],
     messages: Vec<u64>,
@@ -56,9 +57,10 @@ impl Outline {
         let system: String = system.into_iter().map(Message::text).collect();
         let (system, memory) = system.split_once("\n\n<memory>\n").unwrap_or((&system, ""));
         let (system, project) = system.split_once("\n\n<project>\n").unwrap_or((system, ""));
-        let tools = request.tools.iter().map(|tool| {
-            (tool.name.clone(), digest((&tool.description, tool.parameters.to_string())))
-        });
+        let tools = request
+            .tools
+            .iter()
+            .map(|tool| (tool.name.clone(), digest(&tool.description), tool.parameters.clone()));
         Self {
             at: Instant::now(),
             provider: provider.to_owned(),
@@ -76,7 +78,7 @@ impl Outline {
             return PromptChange::Deployment { provider: self.provider, model: self.model };
         }
         let added = new.tools.iter().find(|tool| !self.tools.contains(tool));
-        if let Some((name, _)) = added.or(self.tools.iter().find(|it| !new.tools.contains(it))) {
+        if let Some((name, ..)) = added.or(self.tools.iter().find(|it| !new.tools.contains(it))) {
             return PromptChange::Tool { name: name.clone() };
         }
         let parts = [PromptChange::Instructions, PromptChange::Project, PromptChange::Memory];

@@ -123,7 +123,8 @@ impl Runner {
         let assembled = self.assemble(setting, open, host, parent, stages, budget.clone());
         let mut report = match stop.run(assembled).await {
             Ok(Ok(turn)) => {
-                trace::within(span.as_ref().map(Span::as_parent), std::pin::pin!(turn.run())).await
+                trace::within(span.as_ref().map(Span::as_parent), Box::pin(turn.run()).as_mut())
+                    .await
             }
             Ok(Err(error)) => Ending::Failed(Failure::Other(error.to_string())).into(),
             Err(ending) => ending.into(),

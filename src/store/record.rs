@@ -85,11 +85,13 @@ pub struct Record {
     pub provider: Arc<str>,
     pub status: u16,
     pub latency_ms: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub first_token_ms: Option<u32>,
     pub retries: u32,
     pub cached: bool,
     /// What it adds to its key's usage: all zero for a request that was refused or failed unserved.
     pub counts: Counts,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<Detail>>,

@@ -62,6 +62,7 @@ impl Decoder {
             }),
             Framing::Aws(framer) => framer.feed(chunk, |name, data| state.event(name, data)),
         };
+        state.reply.meter.estimate_prompt();
         events.append(&mut state.reply.events);
         result
     }

@@ -29,6 +29,23 @@ enum Class {
     Wide,
 }
 
+const CLASSES: [Class; 11] = {
+    use Class::*;
+    [
+        Lower,
+        Upper,
+        Digit,
+        Space,
+        Newline,
+        Punctuation,
+        Accented,
+        Cyrillic,
+        OtherLetter,
+        Syllable,
+        Wide,
+    ]
+};
+
 /// Whether a backslash starts an escape.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
@@ -61,8 +78,9 @@ impl TokenCounter {
             let Some((class, bytes)) = first_character(text.split_at(at).1, spelling) else {
                 break;
             };
-            self.run = if class == self.previous { self.run + 1 } else { 0 };
-            self.hundredths += weight(self.previous, class, self.run);
+            self.run = if class == self.previous { NEXT_RUN[self.run % RUNS] } else { 0 };
+            let weight = WEIGHTS[self.previous as usize][class as usize][self.run % RUNS];
+            self.hundredths += u64::from(weight);
             (at, self.previous) = (text.len().min(at + bytes), class);
         }
         at
@@ -100,8 +118,34 @@ fn density(text: &[u8], spelling: Spelling) -> f64 {
     counter.hundredths as f64 / (100 * length.max(1)) as f64
 }
 
+/// From the seventh character of a run on, weights repeat in threes.
+const RUNS: usize = 16;
+const NEXT_RUN: [usize; RUNS] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 13];
+
+/// [`weight`] as a table, because a processor cannot predict its branches.
+static WEIGHTS: [[[u8; RUNS]; CLASSES.len()]; CLASSES.len()] = {
+    const COUNT: usize = CLASSES.len();
+    let (mut table, mut at) = ([[[0; RUNS]; COUNT]; COUNT], 0);
+    while at < COUNT * COUNT * RUNS {
+        let (previous, class, run) =
+            (CLASSES[at / RUNS / COUNT], CLASSES[at / RUNS % COUNT], at % RUNS);
+        table[previous as usize][class as usize][run] = weight(previous, class, run);
+        at += 1;
+    }
+    table
+};
+
+static ASCII: [Class; 128] = {
+    let (mut table, mut code) = ([Class::Wide; 128], 0);
+    while code < table.len() {
+        table[code] = class(code as u16);
+        code += 1;
+    }
+    table
+};
+
 /// In hundredths of a token, for a character that has `run` others of its class just before it.
-fn weight(previous: Class, class: Class, run: usize) -> u64 {
+const fn weight(previous: Class, class: Class, run: usize) -> u8 {
     use Class::*;
     match (previous, class, run) {
         (Digit, Lower | Upper, _) => 107,
@@ -133,11 +177,14 @@ fn first_character(text: &[u8], spelling: Spelling) -> Option<(Class, usize)> {
     let low = |byte: u8| u16::from(byte & 0x3F);
     let (code, length) = match *text {
         [] => return None,
-        [b'\\', b'u', a, b, c, d, ..] if spelling == Spelling::Json => {
+        [byte @ ..0x80, ..] if byte != b'\\' || spelling == Spelling::Plain => {
+            return Some((ASCII[usize::from(byte)], 1));
+        }
+        [b'\\', b'u', a, b, c, d, ..] => {
             let digit = |hex: u8| char::from(hex).to_digit(16).unwrap_or(0) as u16;
             ([a, b, c, d].into_iter().fold(0, |code, hex| code << 4 | digit(hex)), 6)
         }
-        [b'\\', escaped, ..] if spelling == Spelling::Json => match escaped {
+        [b'\\', escaped, ..] => match escaped {
             b'n' | b'r' => (b'\n'.into(), 2),
             b't' => (b'\t'.into(), 2),
             _ => (b'\\'.into(), 2),
@@ -150,7 +197,7 @@ fn first_character(text: &[u8], spelling: Spelling) -> Option<(Class, usize)> {
     Some((class(code), length))
 }
 
-fn class(code: u16) -> Class {
+const fn class(code: u16) -> Class {
     match code {
         0x61..=0x7A => Class::Lower,
         0x41..=0x5A => Class::Upper,

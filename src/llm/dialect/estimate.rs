@@ -1,6 +1,7 @@
 //! Token counts where no provider has given one.
 
 use base64::prelude::*;
+use bytes::Bytes;
 use serde::Deserialize;
 
 use super::density::{self, Spelling, TokenCounter};
@@ -119,6 +120,8 @@ fn pages(file: &[u8]) -> u64 {
 /// What a call has used so far: the last report, plus an estimate of what has come since.
 #[derive(Default)]
 pub(super) struct Meter {
+    /// Until its size is estimated, which a reply that reports its usage at once makes needless.
+    request: Option<Bytes>,
     last: Usage,
     is_exact: bool,
     since: TokenCounter,
@@ -126,16 +129,14 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn new(request_body: &[u8]) -> Self {
-        let mut meter = Self::default();
-        meter.estimate_prompt(request_body);
-        meter
+    pub fn new(request_body: Bytes) -> Self {
+        Self { request: Some(request_body), ..Self::default() }
     }
 
-    /// Does nothing once there has been a report.
-    pub fn estimate_prompt(&mut self, request_body: &[u8]) {
-        if self.last.total() == 0 {
-            self.last.input = estimate_body_tokens(request_body);
+    /// Lets go of the request, which a long stream should not keep.
+    pub fn estimate_prompt(&mut self) {
+        if let Some(request) = self.request.take() {
+            self.last.input = estimate_body_tokens(&request);
         }
     }
 
@@ -157,6 +158,7 @@ impl Meter {
         let counts = usage.total() > 0;
         if counts {
             (self.last, self.is_exact, self.since) = (usage, true, TokenCounter::default());
+            self.request = None;
         }
         counts
     }
@@ -166,6 +168,7 @@ impl Meter {
     }
 
     pub fn usage(&self) -> Usage {
-        Usage { output: self.last.output.saturating_add(self.since.tokens()), ..self.last }
+        let input = self.request.as_deref().map_or(self.last.input, estimate_body_tokens);
+        Usage { input, output: self.last.output.saturating_add(self.since.tokens()), ..self.last }
     }
 }

@@ -9,6 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{IgnoredAny, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::scan;
 use crate::chat::Fault;
 
 /// An object being written. Dropping it closes it, so nesting follows Rust's scopes.
@@ -33,6 +34,27 @@ pub fn write(out: &mut Vec<u8>, value: impl Serialize) {
     serde_json::to_writer(out, &value).expect("strings, numbers and JSON values always serialise");
 }
 
+/// As [`write`], but several times faster on prose: serde_json looks at each byte by itself.
+fn write_text(out: &mut Vec<u8>, text: &str) {
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    let mut rest = text.as_bytes();
+    while !rest.is_empty() {
+        let plain;
+        (plain, rest) = rest.split_at(scan::plain_length(rest));
+        out.extend_from_slice(plain);
+        match rest.split_off_first() {
+            Some(b'\n') => out.extend_from_slice(br"\n"),
+            Some(b'\r') => out.extend_from_slice(br"\r"),
+            Some(b'\t') => out.extend_from_slice(br"\t"),
+            Some(&mark @ (b'"' | b'\\')) => out.extend([b'\\', mark]),
+            Some(&control @ ..0x20) => out.extend(format!(r"\u{control:04x}").bytes()),
+            other => out.extend(other),
+        }
+    }
+    out.push(b'"');
+}
+
 impl<'a> Object<'a> {
     pub fn new(out: &'a mut Vec<u8>) -> Self {
         out.push(b'{');
@@ -51,6 +73,12 @@ impl<'a> Object<'a> {
 
     pub fn put(&mut self, key: &'static str, value: impl Serialize) -> &mut Self {
         write(self.key(key), value);
+        self
+    }
+
+    /// For a string that may be long.
+    pub fn text(&mut self, key: &'static str, text: &str) -> &mut Self {
+        write_text(self.key(key), text);
         self
     }
 
@@ -266,5 +294,24 @@ impl<'de> IntoDeserializer<'de, serde_json::Error> for Unread<'de> {
 
     fn into_deserializer(self) -> Self {
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_character_is_written_so_that_it_reads_back_wherever_it_falls() {
+        for (character, before) in
+            ('\0'..='\u{80}').chain(['蟹']).flat_map(|it| (0..34).map(move |n| (it, n)))
+        {
+            let (text, mut out) = (
+                format!("{}{character}{}", "x".repeat(before), "y".repeat(before / 2)),
+                Vec::new(),
+            );
+            write_text(&mut out, &text);
+            assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), text);
+        }
     }
 }

@@ -29,9 +29,9 @@ pub fn encode(fitted: &FittedRequest, stream: bool) -> (Bytes, Decoder) {
 }
 
 /// For the reply to `body`.
-pub fn decoder(fitted: &FittedRequest, body: &[u8]) -> Decoder {
+pub fn decoder(fitted: &FittedRequest, body: &Bytes) -> Decoder {
     let renamed = fitted.tools.iter().filter(|offered| offered.name != offered.tool.name);
     let aliases = renamed.map(|offered| (offered.name.to_string(), offered.tool.name.clone()));
-    let reply = Assembler::new(Meter::new(body), aliases.collect(), &fitted.unsent_stops);
+    let reply = Assembler::new(Meter::new(body.clone()), aliases.collect(), &fitted.unsent_stops);
     Decoder::new(fitted.target.dialect, reply)
 }

@@ -9,6 +9,7 @@ use wide::u8x16;
 
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 64;
+const LANE: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ScanError {
@@ -70,15 +71,18 @@ impl<'a, V: FnMut(&Member)> Scanner<'a, V> {
 
     /// Moves on to the next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
-        while let [b' ' | b'\n' | b'\r' | b'\t', ..] = self.rest() {
-            self.at += 1;
+        loop {
+            match self.json.get(self.at) {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+                other => return other.copied(),
+            }
         }
-        self.rest().first().copied()
     }
 
     fn take(&mut self, byte: u8) -> bool {
-        self.peek();
-        self.take_any(&[byte])
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
     }
 
     fn take_any(&mut self, bytes: &[u8]) -> bool {
@@ -107,8 +111,10 @@ impl<'a, V: FnMut(&Member)> Scanner<'a, V> {
     }
 
     fn member(&mut self, depth: usize) -> Result<Member, ScanError> {
-        require(self.peek() == Some(b'"'))?;
-        let key = self.value(depth)?;
+        require(self.take(b'"'))?;
+        let start = self.at - 1;
+        self.at += closing_quote(self.rest()).ok_or(ScanError::NotAnObject)? + 1;
+        let key = start..self.at;
         require(self.take(b':'))?;
         let member = Member { key, value: self.value(depth)? };
         (self.visit)(&member);
@@ -157,7 +163,14 @@ impl<'a, V: FnMut(&Member)> Scanner<'a, V> {
 }
 
 /// Where a well-formed string ends, given the text after its opening quote.
+#[inline]
 fn closing_quote(text: &[u8]) -> Option<usize> {
+    // Keys and most values are short.
+    let first = text.first_chunk().map(|lane| stops_in_lane(lane).trailing_zeros() as usize);
+    first.filter(|at| *at < LANE && text.get(*at) == Some(&b'"')).or_else(|| distant_quote(text))
+}
+
+fn distant_quote(text: &[u8]) -> Option<usize> {
     let (mut start, mut escaped) = (0, 0_u64);
     loop {
         let rest = text.get(start..)?;
@@ -190,12 +203,22 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
 /// A bit for each quote, backslash and control character.
 #[inline(always)]
 fn stops_in(block: &[u8; BLOCK]) -> u64 {
-    block.as_chunks().0.iter().rev().fold(0, |stops, lane| {
-        let lane = u8x16::from_array(*lane);
-        let control = lane.min(u8x16::splat(0x1F)).simd_eq(lane);
-        let found = control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
-        stops << 16 | u64::from(found.to_bitmask())
-    })
+    let lanes = block.as_chunks().0.iter().rev();
+    lanes.fold(0, |stops, lane| stops << LANE | u64::from(stops_in_lane(lane)))
+}
+
+#[inline(always)]
+fn stops_in_lane(lane: &[u8; LANE]) -> u32 {
+    let lane = u8x16::from_array(*lane);
+    let control = lane.min(u8x16::splat(0x1F)).simd_eq(lane);
+    (control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
+}
+
+/// How many bytes at the start of `text` are sure to stand in a JSON string as they are.
+pub fn plain_length(text: &[u8]) -> usize {
+    let lanes = text.as_chunks().0;
+    let stop = lanes.iter().map(stops_in_lane).enumerate().find(|(_, stops)| *stops != 0);
+    stop.map_or(lanes.len() * LANE, |(lane, stops)| lane * LANE + stops.trailing_zeros() as usize)
 }
 
 /// Panics unless serde_json judges `json` as we do, and finds the same members.

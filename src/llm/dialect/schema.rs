@@ -53,7 +53,8 @@ pub fn parameters(schema: &Value) -> Cow<'_, Value> {
 }
 
 pub fn has_compound_root(schema: &Value) -> bool {
-    COMBINATORS.iter().chain(&NOT_AT_ROOT).any(|key| schema.get(key).is_some())
+    let mut keys = schema.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+    keys.any(|key| COMBINATORS.contains(&key) || NOT_AT_ROOT.contains(&key))
 }
 
 fn lacks_items(node: &Map<String, Value>) -> bool {
@@ -176,9 +177,14 @@ fn every(schema: &Value, holds: &dyn Fn(&Map<String, Value>) -> bool) -> bool {
     match schema {
         Value::Array(list) => list.iter().all(|item| every(item, holds)),
         Value::Object(node) => {
-            let named = NAMED.iter().filter_map(|key| node.get(*key)?.as_object());
-            let nested = NESTED.iter().filter_map(|key| node.get(*key));
-            holds(node) && named.flat_map(Map::values).chain(nested).all(|it| every(it, holds))
+            // A node has few keys, and looking one up would hash it.
+            let below = |(key, value): (&String, &Value)| match value {
+                Value::Object(named) if NAMED.contains(&key.as_str()) => {
+                    named.values().all(|it| every(it, holds))
+                }
+                _ => !NESTED.contains(&key.as_str()) || every(value, holds),
+            };
+            holds(node) && node.iter().all(below)
         }
         _ => true,
     }

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::body::Key;
-use super::estimate::{Meter, estimate_body_tokens};
+use super::estimate::Meter;
 use super::format::Native;
 use super::scan::{self, Member};
 use super::sse::{self, Frame};
@@ -52,8 +52,6 @@ static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
 
 pub struct Tap {
     framer: sse::Framer,
-    /// Until its size is estimated, which a reply that reports its usage at once makes needless.
-    request: Option<Bytes>,
     watch: TapState,
 }
 
@@ -115,7 +113,7 @@ impl Tap {
     pub fn new(format: Native, request: Bytes, hide_usage: bool) -> Self {
         let watch = TapState {
             format,
-            meter: Meter::default(),
+            meter: Meter::new(request),
             hide_usage,
             claude_usage: anthropic::Counts::default(),
             response_id: None,
@@ -124,7 +122,7 @@ impl Tap {
             ended: false,
             error_frame: None,
         };
-        Self { framer: sse::Framer::default(), request: Some(request), watch }
+        Self { framer: sse::Framer::default(), watch }
     }
 
     pub fn whole(&mut self, body: &[u8]) -> Result<(), Fault> {
@@ -144,9 +142,7 @@ impl Tap {
 
     pub fn feed(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let fed = self.framer.feed_runs(chunk, |run| self.watch.run(run, out));
-        if let Some(request) = self.request.take() {
-            self.watch.meter.estimate_prompt(&request);
-        }
+        self.watch.meter.estimate_prompt();
         fed
     }
 
@@ -213,11 +209,7 @@ impl Tap {
     }
 
     pub fn usage(&self) -> Usage {
-        let usage = self.watch.meter.usage();
-        match self.request.as_ref().filter(|_| !self.usage_is_exact()) {
-            Some(request) => Usage { input: estimate_body_tokens(request), ..usage },
-            None => usage,
-        }
+        self.watch.meter.usage()
     }
 }
 

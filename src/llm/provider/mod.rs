@@ -221,7 +221,7 @@ impl Upstream {
 
     fn add_key(&self, key: &Secret, headers: &mut HeaderMap) -> Result<(), Fault> {
         let key = key.expose().trim();
-        let bearer = || secret_header(&self.config, format!("Bearer {key}"));
+        let bearer = || secret_header(&self.config, ["Bearer ", key].concat());
         let name = match self.config.kind() {
             ProviderKind::Azure if !sign_in::is_jwt(key) => "api-key",
             ProviderKind::Google => "x-goog-api-key",

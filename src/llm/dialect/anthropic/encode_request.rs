@@ -75,7 +75,7 @@ fn write_blocks(list: &mut Array, blocks: &[Block]) {
 /// A block has the same shape in a request and in a reply.
 pub fn write_block(entry: &mut Object, block: &Block) {
     match &block.content {
-        Content::Text(text) => _ = entry.put("type", "text").put("text", text),
+        Content::Text(text) => _ = entry.put("type", "text").text("text", text),
         Content::Thinking(text) => {
             let signature = block.signature.as_deref().unwrap_or_default();
             entry.put("type", "thinking").put("thinking", text).put("signature", signature);

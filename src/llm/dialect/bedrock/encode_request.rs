@@ -86,7 +86,7 @@ impl BlockWriter {
 
     fn write(&mut self, entry: &mut Object, block: &Block) {
         match &block.content {
-            Content::Text(text) => _ = entry.put("text", text),
+            Content::Text(text) => _ = entry.text("text", text),
             Content::Thinking(text) => {
                 let mut reasoning = entry.object("reasoningContent");
                 reasoning

@@ -62,7 +62,7 @@ fn write_parts(parts: &mut Array, blocks: &[Block], mut needs_signature: bool) {
     for block in blocks {
         let (mut part, mut signature) = (parts.object(), block.signature.as_deref());
         match &block.content {
-            Content::Text(text) => _ = part.put("text", text),
+            Content::Text(text) => _ = part.text("text", text),
             Content::Thinking(text) => _ = part.put("text", text).put("thought", true),
             Content::Media(item) => write_media(&mut part, item),
             Content::ToolCall(call) => {

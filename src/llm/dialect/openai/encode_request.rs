@@ -88,14 +88,14 @@ fn write_messages(messages: &mut Array, fitted: &FittedRequest) {
 /// A plain string wherever it says the same, since some servers take nothing else.
 fn write_content(message: &mut Object, blocks: &[Block]) {
     if blocks.iter().all(|block| block.as_text().is_some() && block.cache.is_none()) {
-        message.put("content", joined_text(blocks));
+        message.text("content", &joined_text(blocks));
         return;
     }
     let mut parts = message.array("content");
     for block in blocks {
         match &block.content {
             Content::Text(text) => {
-                write_cache(parts.object().put("type", "text").put("text", text), block.cache)
+                write_cache(parts.object().put("type", "text").text("text", text), block.cache)
             }
             Content::Media(item) => write_media(&mut parts.object(), item),
             _ => {}

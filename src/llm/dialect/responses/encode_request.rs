@@ -76,7 +76,7 @@ fn write_parts(parts: &mut Array, blocks: &[Block]) {
     for block in blocks {
         match &block.content {
             Content::Text(text) => {
-                parts.object().put("type", "input_text").put("text", text);
+                parts.object().put("type", "input_text").text("text", text);
             }
             Content::Media(item) => {
                 let (url, mut part) = (media::to_url(item), parts.object());
