@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
 use crate::blocking;
 use crate::config::{self, Config};
@@ -159,8 +159,8 @@ impl People {
         &self,
         work: impl FnOnce(&mut Chats) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let mut held = self.chats.lock().await;
         blocking::here(|| {
-            let mut held = self.chats.lock();
             let mut chats = held.take().map_or_else(|| Chats::read(&self.home.chats()), Ok)?;
             // After a failure the file is read again, as it may lack a change.
             let done = work(&mut chats)?;

@@ -23,17 +23,24 @@ pub enum Target {
 pub struct Store {
     pub catalog: Arc<Mutex<Catalog>>,
     pub active: Active,
+    /// Those who want the catalog wait here, not each on a thread of its own.
+    queue: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Store {
     pub fn new(folder: PathBuf) -> Self {
-        Self { active: Active::new(&folder), catalog: Arc::new(Mutex::new(Catalog::new(folder))) }
+        Self {
+            active: Active::new(&folder),
+            queue: Arc::default(),
+            catalog: Arc::new(Mutex::new(Catalog::new(folder))),
+        }
     }
 
     pub async fn with_catalog<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Catalog) -> T + Send + 'static,
     ) -> T {
+        let _turn = self.queue.lock().await;
         blocking::here(|| work(&mut self.catalog.lock()))
     }
 

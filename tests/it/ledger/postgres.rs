@@ -176,7 +176,8 @@ fn tls_checks_as_much_as_sslmode_asks_and_no_error_shows_the_password() {
         ("localhost:PORT/signed?sslrootcert=ca.crt", "client certificate"),
         ("localhost:PORT/app?sslrootcert=missing.crt", "cannot read missing.crt"),
         ("localhost:PORT/app?sslmode=on", "verify-full"),
-        ("localhost:PORT/app?connection_limit=10", "unknown option `connection_limit`"),
+        ("localhost:PORT/app?connection_limit=10", ""),
+        ("localhost:PORT/app?pool_size=10", "unknown option `pool_size`"),
         ("hunter@localhost:PORT/app", "%40"),
     ] {
         let url = format!("postgres://app:hunter?2@{}", rest.replace("PORT", &port.to_string()));
