@@ -422,7 +422,7 @@ PICTURE = {"type": "image", "source": {"type": "url", "url": "https://example.co
             "`thread`",
         ),
         (RESPONSES, CLAUDE, {"tools": [{"type": "web_search_preview"}]}, "`web_search`"),
-        (RESPONSES, CLAUDE, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
+        (RESPONSES, CLAUDE, {"previous_response_id": "resp_0"}, "`previous_response_id`"),
         (RESPONSES, CLAUDE, {"tools": [{"type": "file_search"}]}, "`file_search`"),
         (RESPONSES, CLAUDE, {"input": [{"type": "item_reference", "id": "x"}]}, "`item_reference`"),
     ],
