@@ -136,6 +136,9 @@ impl<T> Index<T> {
 
     /// As [`Index::search`]. The words of `filler` count as common, however few documents have them.
     pub fn matches(&self, query: &str, filler: &str, limit: usize) -> Vec<Match<'_, T>> {
+        if self.documents.is_empty() {
+            return Vec::new();
+        }
         let scale = Scale::default();
         let (asked, filler) = (scale.weigh(query), scale.weigh(filler));
         let query = self.rarest_terms(&asked);

@@ -221,13 +221,30 @@ impl TapState {
             self.frame(frame, out)?;
             run = run.split_at(frame.len()).1;
         }
-        if self.format == Native::Chat && !self.ended {
-            let plain;
-            (plain, run) = run.split_at(plain_chat_length(run));
-            self.count_output(plain);
-            out.extend_from_slice(plain);
+        if self.format == Native::Chat {
+            run = self.pass(run, plain_chat_length, out);
         }
-        sse::frames(run).try_for_each(|frame| self.frame(frame, out))
+        loop {
+            if self.format == Native::Messages {
+                run = self.pass(run, plain_messages_length, out);
+            }
+            let Some(frame) = sse::frames(run).next() else { return Ok(()) };
+            self.frame(frame, out)?;
+            run = run.split_at(frame.len()).1;
+        }
+    }
+
+    /// Passes the events at the start of `run` that only add output, all together. Returns the rest.
+    fn pass<'a>(
+        &mut self,
+        run: &'a [u8],
+        length: fn(&[u8]) -> usize,
+        out: &mut Vec<u8>,
+    ) -> &'a [u8] {
+        let (plain, rest) = run.split_at(if self.ended { 0 } else { length(run) });
+        self.count_output(plain);
+        out.extend_from_slice(plain);
+        rest
     }
 
     fn frame(&mut self, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
@@ -387,11 +404,15 @@ impl TapState {
     }
 }
 
-/// How much of a run is Chat events that only add output, and so can pass together.
 fn plain_chat_length(run: &[u8]) -> usize {
     let keys = [&KEYS.finish_reason, &KEYS.usage, &KEYS.error];
     let notable = keys.into_iter().filter_map(|key| key.first_set(run)).chain(KEYS.done.find(run));
     notable.min().map_or(run.len(), |at| sse::split_whole(run.split_at(at).0, 0).0.len())
+}
+
+fn plain_messages_length(run: &[u8]) -> usize {
+    let is_delta = |frame: &&[u8]| frame.starts_with(b"event: content_block_delta\n");
+    sse::frames(run).take_while(is_delta).map(<[u8]>::len).sum()
 }
 
 fn lenient<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
