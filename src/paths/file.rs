@@ -39,6 +39,7 @@ pub fn create_private_dir(dir: &Path) -> io::Result<()> {
 
 /// Options under which a new file is readable by its owner alone.
 pub fn private_options() -> OpenOptions {
+    #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix has modes"))]
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

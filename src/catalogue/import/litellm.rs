@@ -183,7 +183,7 @@ fn off_peak_hours(pricing: &Value) -> Vec<Hours> {
         each(&window["hours_utc"]).iter().filter_map(|span| {
             let (start, end) = span.as_str()?.split_once('-')?;
             let weekdays = each(&window["weekdays"]).iter();
-            hours(start, end, weekdays.filter_map(|day| day.as_u64()?.try_into().ok()).collect())
+            hours(start, end, weekdays.filter_map(|day| u8::try_from(day.as_u64()?).ok()).collect())
         })
     });
     spans.collect()
