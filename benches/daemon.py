@@ -1,6 +1,6 @@
 """The daemon beside CrabTalk 0.0.18: weight, start-up, the cost of a turn, and crowds.
 
-usage: daemon.py BINARY --peer PEER_BINARY
+usage: daemon.py BINARY --peer PEER_BINARY [--earlier]
 
 Prints a Markdown table, and exits with 1 if a target is missed. Linux only: it reads /proc.
 """
@@ -230,18 +230,27 @@ async def measure(binary: Path) -> dict[str, float]:
     return found
 
 
-def report(ours: dict[str, float], peer: dict[str, float]) -> bool:
+def report(ours: dict[str, float], peer: dict[str, float], is_earlier: bool) -> bool:
+    shares: dict[str, float] = {"turn 10000": 0.1, "first 10000": 0.25}
+    if is_earlier:
+        shares = dict.fromkeys(["turn 0", "turn 1000", "turn 10000", "first 10000"], 1)
+
+    def share(key: str) -> tuple[str, str, float | None]:
+        if key not in shares:
+            return key, "", None
+        return key, f"at most {shares[key]:g}x", shares[key] * peer[key]
+
     rows: list[tuple[str, str, str, float | None]] = [
-        ("Idle memory, resident, MB", "idle", "", None),
-        ("Idle memory, anonymous, MB", "idle anonymous", "at most 5", 5),
+        ("Idle memory, resident, MB", "idle", "at most 25", 25),
+        ("Idle memory, anonymous, MB", "idle anonymous", "at most 4", 4),
         ("Wake-ups in 5 idle seconds", "wakes", "none", 0),
         ("Ready with nothing stored, ms", "ready 0", "no later", peer["ready 0"]),
         ("Ready with 10,000 stored, ms", "ready 10000", "no later", peer["ready 10000"]),
-        ("A turn with nothing stored, ms", "turn 0", "", None),
-        ("A turn with 1,000 stored, ms", "turn 1000", "", None),
-        ("A turn with 10,000 stored, ms", "turn 10000", "0.1x", peer["turn 10000"] / 10),
+        ("A turn with nothing stored, ms", *share("turn 0")),
+        ("A turn with 1,000 stored, ms", *share("turn 1000")),
+        ("A turn with 10,000 stored, ms", *share("turn 10000")),
         ("That turn over the one with 1,000", "growth", "at most 3", 3),
-        ("The very first turn with 10,000 stored, ms", "first 10000", "", None),
+        ("The very first turn with 10,000 stored, ms", *share("first 10000")),
         ("Wait of 200 senders for a model of 1 s, s", "wait", "at most 1.15", 1.15),
         ("Errors among 2,000 senders", "errors", "none", 0),
         ("Memory after that crowd, resident, MB", "crowded", "", None),
@@ -269,11 +278,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--peer", type=Path, required=True)
+    parser.add_argument("--earlier", action="store_true", help="the peer is a build of ours")
     args = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     ours, peer = (asyncio.run(measure(path.resolve())) for path in (args.binary, args.peer))
-    return 0 if report(ours, peer) else 1
+    return 0 if report(ours, peer, args.earlier) else 1
 
 
 if __name__ == "__main__":
