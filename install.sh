@@ -125,6 +125,8 @@ build() {
         # getrandom looks its function up with dlsym, which fails in a static program; it would then need /dev.
         *-linux-*) static="$static --cfg getrandom_backend=\"linux_getrandom\"$(packed_relocations)" ;;
     esac
+    # On ARM a static program has a fixed address anyway, and relocatable code overflows its offset table.
+    [ "$target$gpu" != aarch64-unknown-linux-gnu ] || static="$static -C relocation-model=static"
     built=${CARGO_TARGET_DIR:-$checkout/target}
     # With this variable set, llama.cpp silently leaves out its AVX2 code.
     unset SOURCE_DATE_EPOCH
