@@ -11,6 +11,7 @@ use crate::repl;
 
 #[derive(clap::Args)]
 #[command(
+    mut_arg("model", |model| model.help("The model to use")),
     after_help = "The editor starts this command, and speaks to it on standard input and output.
 
 Example, in Zed's settings.json:

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::civil::Date;
 
 use super::{Context, table};
@@ -35,7 +35,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Filter {
     /// Only this key's; an agent's is agent:NAME
     #[arg(long)]
@@ -66,6 +66,17 @@ pub struct Filter {
     pub until: Option<Date>,
 }
 
+impl Filter {
+    pub(super) fn query(&self, by_day: bool) -> Result<UsageQuery> {
+        if let Some((since, until)) = self.since.zip(self.until) {
+            ensure!(since <= until, "--since {since} is after --until {until}");
+        }
+        let Self { key, model, team, user, tag, by, since, until, .. } = self.clone();
+        let (by, max_lines) = (by.and_then(|list| list.parse().ok()), None);
+        Ok(UsageQuery { key, model, team, user, tag, since, until, by, by_day, max_lines })
+    }
+}
+
 fn grouping(list: &str) -> Result<String, String> {
     list.parse::<Grouping>().map(|_| list.to_owned())
 }
@@ -75,9 +86,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         Some(path) => Config::load_file(path, &context.env)?,
         None => context.config()?,
     };
-    let Filter { key, model, team, user, tag, by, csv, since, until } = args.filter;
-    let (by, by_day, max_lines) = (by.and_then(|list| list.parse().ok()), !args.total, None);
-    let query = UsageQuery { key, model, team, user, tag, since, until, by, by_day, max_lines };
+    let query = args.filter.query(!args.total)?;
     let lines = match Location::of(&config, &context.home) {
         Location::Memory => {
             bail!("this config keeps usage in memory: ask its gateway with `crabtalk ctl usage`")
@@ -85,27 +94,30 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         Location::Sqlite(file) if !file.exists() => Vec::new(),
         _ => Ledger::open_quietly(&context.home, &config).await?.usage(&query).await?,
     };
-    if args.json { table::print_json(&lines) } else { print(&lines, csv) }
-        .map(|()| ExitCode::SUCCESS)
+    if args.json {
+        table::print_json(&lines)
+    } else {
+        print(&lines, query.grouping(), args.filter.csv)
+    }
+    .map(|()| ExitCode::SUCCESS)
 }
 
-pub(super) fn print(lines: &[UsageLine], as_csv: bool) -> Result<()> {
+pub(super) fn print(lines: &[UsageLine], by: Grouping, as_csv: bool) -> Result<()> {
     if as_csv {
-        return print_csv(lines);
+        return print_csv(lines, by);
     }
-    let Some(first) = lines.first() else {
+    if lines.is_empty() {
         println!("No usage recorded.");
         return Ok(());
-    };
-    let mut headings: Vec<_> = names(first).map(|(heading, _)| heading.to_uppercase()).collect();
+    }
+    let mut headings: Vec<_> = headings(by).map(str::to_uppercase).collect();
     let row = |line| {
-        let names =
-            names(line).map(|(_, name)| if name.is_empty() { "-" } else { name }.to_owned());
+        let names = names(line).map(|name| if name.is_empty() { "-" } else { name }.to_owned());
         names.chain(sums(std::slice::from_ref(line))).collect::<Vec<_>>()
     };
     let mut rows: Vec<_> = lines.iter().map(row).collect();
     // A call with several tags is on several lines, so those do not add up.
-    if lines.len() > 1 && first.tag.is_none() {
+    if lines.len() > 1 && !by.tag {
         let names = std::iter::once("Total").chain(std::iter::repeat("")).take(headings.len());
         rows.push(names.map(String::from).chain(sums(lines)).collect());
     }
@@ -118,18 +130,16 @@ pub(super) fn print(lines: &[UsageLine], as_csv: bool) -> Result<()> {
     Ok(())
 }
 
-/// What the report keeps apart, each with this line's name.
-fn names(line: &UsageLine) -> impl Iterator<Item = (&'static str, &str)> {
+fn headings(by: Grouping) -> impl Iterator<Item = &'static str> {
+    let Grouping { day, team, key, user, tag, model } = by;
+    let all = ["day", "team", "key", "user", "tag", "model"].into_iter();
+    all.zip([day, team, key, user, tag, model]).filter_map(|(heading, is)| is.then_some(heading))
+}
+
+/// In the order of the headings.
+fn names(line: &UsageLine) -> impl Iterator<Item = &str> {
     let UsageLine { day, team, key, user, tag, model, .. } = line;
-    let all = [
-        ("day", day),
-        ("team", team),
-        ("key", key),
-        ("user", user),
-        ("tag", tag),
-        ("model", model),
-    ];
-    all.into_iter().filter_map(|(heading, name)| Some((heading, name.as_deref()?)))
+    [day, team, key, user, tag, model].into_iter().filter_map(Option::as_deref)
 }
 
 fn sums(lines: &[UsageLine]) -> [String; 6] {
@@ -151,16 +161,16 @@ fn sums(lines: &[UsageLine]) -> [String; 6] {
     ]
 }
 
-fn print_csv(lines: &[UsageLine]) -> Result<()> {
+fn print_csv(lines: &[UsageLine], by: Grouping) -> Result<()> {
     const FIGURES: &str = "requests,estimated_requests,prompt_tokens,completion_tokens,\
         cache_read_tokens,cache_write_tokens,reasoning_tokens,cache_hit_rate,cache_savings_usd,cost_usd";
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-    for (heading, _) in lines.iter().take(1).flat_map(names) {
+    for heading in headings(by) {
         write!(out, "{heading},")?;
     }
     writeln!(out, "{FIGURES}")?;
     for line in lines {
-        names(line).try_for_each(|(_, name)| write!(out, "{},", csv_text(name)))?;
+        names(line).try_for_each(|name| write!(out, "{},", csv_text(name)))?;
         let counts = [
             line.requests,
             line.estimated_requests,

@@ -51,6 +51,7 @@ fn dollars(sum: f64) -> String {
 }
 
 pub(super) async fn usage(ctl: &Ctl, UsageArgs { filter, by_day }: UsageArgs) -> Result<()> {
+    let by = filter.query(by_day)?.grouping();
     let query = [
         ("key", filter.key),
         ("model", filter.model),
@@ -66,7 +67,7 @@ pub(super) async fn usage(ctl: &Ctl, UsageArgs { filter, by_day }: UsageArgs) ->
     if ctl.json {
         table::print_json(&reply)
     } else {
-        usage::print(&serde_json::from_value::<Vec<UsageLine>>(reply)?, filter.csv)
+        usage::print(&serde_json::from_value::<Vec<UsageLine>>(reply)?, by, filter.csv)
     }
 }
 

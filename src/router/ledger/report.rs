@@ -31,6 +31,13 @@ pub struct UsageQuery {
     pub max_lines: Option<usize>,
 }
 
+impl UsageQuery {
+    pub fn grouping(&self) -> Grouping {
+        let by = self.by.unwrap_or(Grouping { key: true, model: true, ..Grouping::default() });
+        Grouping { day: by.day || self.by_day, ..by }
+    }
+}
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct UsageLine {
     /// In UTC. Only when asked for by day.
@@ -154,8 +161,7 @@ impl UsageLine {
 
 impl Ledger {
     pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<UsageLine>> {
-        let mut by = query.by.unwrap_or(Grouping { key: true, model: true, ..Grouping::default() });
-        by.day |= query.by_day;
+        let by = query.grouping();
         let filter = UsageFilter {
             team: query.team.clone(),
             user: query.user.clone(),

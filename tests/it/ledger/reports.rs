@@ -62,6 +62,11 @@ fn a_table_shows_what_the_cache_saved_and_csv_keeps_a_formula_as_text() {
     assert!(heading.starts_with("user,requests,") && heading.ends_with(",cost_usd"), "{csv}");
     assert_eq!(line, "\"'=SUM(A1,\"\"x\"\")\",1,0,100,100,80,0,0,0.8000,0.001200,0.008800\n");
 
+    let none = home.run(&["ctl", "usage", "--user", "nobody", "--by", "user", "--csv"]).ok();
+    assert_eq!(none.trim_end(), heading);
+    let backwards = home.run(&["usage", "--since", "2027-02-01", "--until", "2027-01-01"]).failed();
+    assert!(backwards.contains("--since 2027-02-01 is after --until 2027-01-01"), "{backwards}");
+
     gateway.stop();
     assert_eq!(home.run(&["usage", "--total", "--team", "x", "--by", "user", "--csv"]).ok(), csv);
     let table = home.run(&["usage", "--total", "--by", "team"]).ok();
