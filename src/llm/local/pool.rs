@@ -54,7 +54,7 @@ struct Resident {
 struct Usage {
     requests: usize,
     last: Instant,
-    /// What the latest request asked for, in place of the idle timeout.
+    /// What the latest request to name one asked for, in place of the idle timeout.
     keep_alive: Option<Duration>,
 }
 
@@ -198,7 +198,7 @@ impl Pool {
         state.residents.retain(|resident| resident.engine.is_alive());
         let resident = state.residents.iter().find(|resident| resident.key == *key)?;
         let mut usage = resident.usage.lock();
-        (usage.requests, usage.keep_alive) = (usage.requests + 1, keep_alive);
+        (usage.requests, usage.keep_alive) = (usage.requests + 1, keep_alive.or(usage.keep_alive));
         let lease = Lease { pool: self.clone(), usage: resident.usage.clone() };
         Some((resident.engine.clone(), Box::new(lease)))
     }

@@ -86,3 +86,16 @@ fn a_split_embedding_model_pulled_while_serving_puts_like_texts_close_together()
     assert_contains(embed(json!("cat ".repeat(600))).error(400), "602 tokens");
     assert_contains(gateway.post(CHAT, question(REPOSITORY)).error(400), "is an embedding model");
 }
+
+#[test]
+fn a_model_that_was_told_to_stay_does_so_after_a_request_that_does_not_say() {
+    let gateway = gateway("");
+    let load = |body: Value| {
+        assert_eq!(gateway.post("/api/generate", body).status, 200);
+        let running = gateway.get("/api/ps").json();
+        running["models"][0]["expires_at"].as_str().unwrap()[..4].parse::<u32>().unwrap()
+    };
+    assert!(load(json!({ "model": MODEL, "keep_alive": -1 })) > 2100);
+    assert!(load(json!({ "model": MODEL })) > 2100);
+    assert!(load(json!({ "model": MODEL, "keep_alive": "1h" })) < 2100);
+}
