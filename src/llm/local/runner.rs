@@ -12,6 +12,9 @@ use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
 use crate::paths::Home;
 
+/// Each window is a load of its own, and some apps work `num_ctx` out anew for every request.
+const WINDOW_STEP: u32 = 8192;
+
 /// It costs nothing until a model is first used.
 #[derive(Clone)]
 pub struct Runner {
@@ -141,22 +144,27 @@ impl Runner {
         self.pool.acquire(model, key, options.keep_alive).await
     }
 
-    /// `key` with a window of `wanted` tokens, if that is more than it would get, fits in memory and
-    /// is left open by the configuration. A smaller window would only mean loading the model again.
+    /// `key` with a window of at least `wanted` tokens, if that is more than it would get, fits in
+    /// memory and is left open by the configuration. A smaller one would only mean another load.
     async fn widened(&self, key: Key, wanted: Option<u32>) -> Key {
-        if wanted.is_none() || key.options.n_ctx.is_some() {
-            return key;
-        }
+        let Some(wanted) = wanted.filter(|_| key.options.n_ctx.is_none()) else { return key };
         let Ok(usual) = self.pool.plan(&key).await else { return key };
-        if wanted <= Some(usual.window) {
+        if wanted <= usual.window {
             return key;
         }
-        let mut wider = Key { options: Options { n_ctx: wanted, ..key.options }, ..key.clone() };
-        match self.pool.plan(&wider).await {
-            Ok(plan) if plan.window > usual.window => wider.options.n_ctx = Some(plan.window),
-            _ => return key,
+        let with_window = |window: u32| Key {
+            file: key.file.clone(),
+            options: Options { n_ctx: Some(window), ..key.options },
+        };
+        for window in [wanted.checked_next_multiple_of(WINDOW_STEP).unwrap_or(wanted), wanted] {
+            let wider = with_window(window);
+            if let Ok(plan) = self.pool.plan(&wider).await
+                && plan.window > usual.window
+            {
+                return with_window(plan.window);
+            }
         }
-        wider
+        key
     }
 
     async fn locate(&self, provider: &Provider, model: &str) -> Result<(Key, Modelfile), Fault> {

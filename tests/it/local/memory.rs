@@ -99,3 +99,20 @@ fn a_model_that_was_told_to_stay_does_so_after_a_request_that_does_not_say() {
     assert!(load(json!({ "model": MODEL })) > 2100);
     assert!(load(json!({ "model": MODEL, "keep_alive": "1h" })) < 2100);
 }
+
+#[test]
+fn requests_for_nearly_the_same_wider_window_share_one_load() {
+    let (mut weights, setting) = (models::weights(), b"llama.context_length");
+    // The value follows its name and the four bytes of its type.
+    let at = memchr::memmem::find(&weights, setting).unwrap() + setting.len() + 4;
+    weights[at..][..4].copy_from_slice(&131_072_u32.to_le_bytes());
+    let gateway = gateway(&format!("memory_mb = 4000\n{}", provider("wide", "wide.gguf")));
+    gateway.home.write("wide.gguf", weights);
+    for window in [33_000, 40_000, 36_000] {
+        let request = json!({ "model": "wide", "options": { "num_ctx": window } });
+        assert_eq!(gateway.post("/api/generate", request).status, 200);
+    }
+    let running = gateway.get("/api/ps").json();
+    assert_eq!(running["models"].as_array().unwrap().len(), 1, "{running}");
+    assert_eq!(running["models"][0]["context_length"], 40_960);
+}
