@@ -52,7 +52,7 @@ const EXAMPLES: &str = "\
 Examples:
   crabtalk                                  Chat, setting up on the first run
   git diff | crabtalk run 'Review this'     One turn, for scripts
-  crabtalk serve                            One OpenAI- and Anthropic-compatible port
+  crabtalk serve                            One port for every app and model
   crabtalk model pull llama3.2:3b           Fetch a local model
   crabtalk doctor                           Check the whole set-up";
 
@@ -63,7 +63,7 @@ struct Cli {
     /// The agent to talk to [default: crab]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// The model to use; a Hugging Face name is pulled if need be
+    /// The model to use; a Hugging Face or Ollama name is pulled if need be
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// Use the daemon's TCP port, and have a daemon that is started open one

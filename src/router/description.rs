@@ -1,5 +1,6 @@
 //! What a client can learn about a model without calling it, and how Ollama's clients name one.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::backend::Description;
@@ -65,6 +66,11 @@ impl Router {
     /// The local models that are in memory.
     pub fn loaded(&self) -> Vec<Loaded> {
         self.runner.loaded()
+    }
+
+    /// Frees the memory of a local model, as soon as its requests have ended.
+    pub async fn unload(&self, weights: &Path) {
+        self.runner.unload(weights).await;
     }
 
     /// The name by which keys, prices and usage know a model that an Ollama client asks for.

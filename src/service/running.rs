@@ -88,7 +88,7 @@ fn status(home: &Home, name: String) -> Option<Status> {
     let (pid, port) = (read(&pid_file(home, &name)), read(&home.port_file(&name)));
     let running = match (pid, port) {
         (Some(_), _) => is_held(home, &name),
-        // Plugins written for 0.0.18 keep a port file and nothing else.
+        // A third party's plugin may keep a port file and nothing else.
         (None, Some(port)) => answers(port),
         (None, None) => return None,
     };

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::json::{self, OneOr, TextOr};
-use super::ollama::KeepAlive;
+use super::ollama::{KeepAlive, Options};
 use super::{JsonBody, openai};
 use crate::chat::{Fault, LocalOptions, Usage};
 
@@ -84,6 +84,7 @@ impl EmbeddingRequest {
     fn from_ollama(format: EmbeddingFormat, body: &JsonBody, key: &str) -> Result<Self, Fault> {
         let texts = body.get::<TextOr<String>>(key)?.filter(|_| body.uses(key)).unwrap_or_default();
         let keep_alive = body.get::<KeepAlive>("keep_alive")?.map(|it| it.0);
+        let context_window = Options::of(body)?.window();
         let input = |text| Input { text, ..Input::default() };
         Ok(Self {
             format,
@@ -91,7 +92,7 @@ impl EmbeddingRequest {
             inputs: texts.into_list().into_iter().map(input).collect(),
             dimensions: body.get::<u32>("dimensions")?.filter(|count| *count > 0),
             truncates: body.get("truncate")?.unwrap_or(true),
-            local: LocalOptions { keep_alive, ..LocalOptions::default() },
+            local: LocalOptions { context_window, keep_alive, ..LocalOptions::default() },
         })
     }
 
@@ -135,6 +136,7 @@ impl EmbeddingRequest {
         json::document(|root| {
             root.put("model", model).maybe("dimensions", self.dimensions);
             root.maybe("truncate", is_local.then_some(self.truncates));
+            root.maybe("num_ctx", self.local.context_window.filter(|_| is_local));
             let mut texts = root.array("input");
             self.inputs.iter().for_each(|input| texts.push(&input.text));
         })
@@ -195,5 +197,19 @@ impl EmbeddingRequest {
                 vectors.iter().for_each(|vector| _ = list.object().put("values", vector));
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_local_model_is_told_the_window() {
+        let body = r#"{"model": "m", "input": "a", "options": {"num_ctx": 8192}}"#;
+        let request = EmbeddingRequest::parse(EmbeddingFormat::Ollama, None, body.into()).unwrap();
+        let local = r#"{"model":"m","truncate":true,"num_ctx":8192,"input":["a"]}"#;
+        assert_eq!(request.for_openai("m", true), local);
+        assert_eq!(request.for_openai("m", false), r#"{"model":"m","input":["a"]}"#);
     }
 }

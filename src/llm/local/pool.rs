@@ -1,5 +1,6 @@
 //! The models in memory: loaded on demand, kept within a budget, and unloaded when idle.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -163,12 +164,13 @@ impl Pool {
     }
 
     /// Unloads the model now, or as soon as its requests have ended.
-    pub async fn unload(&self, file: &ModelFile) {
+    pub async fn unload(&self, weights: &Path) {
         let is_done = |resident: &mut Resident| {
-            if resident.key.file == *file {
+            let is_it = resident.key.file.weights.path == weights;
+            if is_it {
                 resident.usage.lock().keep_alive = Some(Duration::ZERO);
             }
-            resident.key.file == *file && resident.idle_since().is_some()
+            is_it && resident.idle_since().is_some()
         };
         let _turn = self.loading.acquire().await;
         let done: Vec<_> = self.state.lock().residents.extract_if(.., is_done).collect();

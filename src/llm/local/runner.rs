@@ -1,6 +1,6 @@
 //! Serves requests for providers of kind `llama_cpp`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,8 +88,10 @@ impl Runner {
         model: &str,
         inputs: Vec<String>,
         truncates: bool,
+        context_window: Option<u32>,
     ) -> Result<Embeddings, Fault> {
-        let (engine, hold) = self.acquire(provider, model, &LocalOptions::default()).await?;
+        let options = LocalOptions { context_window, ..LocalOptions::default() };
+        let (engine, hold) = self.acquire(provider, model, &options).await?;
         engine.embed(model, inputs, truncates, hold).await
     }
 
@@ -112,10 +114,14 @@ impl Runner {
         options: &LocalOptions,
     ) -> Result<(), Fault> {
         if options.keep_alive == Some(Duration::ZERO) {
-            self.pool.unload(&self.locate(provider, model).await?.0.file).await;
+            self.unload(&self.locate(provider, model).await?.0.file.weights.path).await;
             return Ok(());
         }
         self.acquire(provider, model, options).await.map(drop)
+    }
+
+    pub async fn unload(&self, weights: &Path) {
+        self.pool.unload(weights).await;
     }
 
     pub fn loaded(&self) -> Vec<Loaded> {

@@ -1,5 +1,7 @@
 //! The runner of a build without the `local` feature, which serves no model and says why.
 
+use std::path::Path;
+
 use super::{Embeddings, Loaded, NO_ENGINE, Pulled, Scores};
 use crate::chat::{EventStream, Fault, FaultKind, LocalOptions, Request};
 use crate::config::{Config, Provider};
@@ -33,6 +35,7 @@ impl Runner {
         _: &str,
         _: Vec<String>,
         _: bool,
+        _: Option<u32>,
     ) -> Result<Embeddings, Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
     }
@@ -60,6 +63,8 @@ impl Runner {
     pub async fn load(&self, _: &Provider, _: &str, _: &LocalOptions) -> Result<(), Fault> {
         Err(Fault::new(FaultKind::Unavailable, NO_ENGINE))
     }
+
+    pub async fn unload(&self, _: &Path) {}
 
     pub fn loaded(&self) -> Vec<Loaded> {
         Vec::new()

@@ -85,6 +85,11 @@ fn a_split_embedding_model_pulled_while_serving_puts_like_texts_close_together()
 
     assert_contains(embed(json!("cat ".repeat(600))).error(400), "602 tokens");
     assert_contains(gateway.post(CHAT, question(REPOSITORY)).error(400), "is an embedding model");
+
+    assert_contains(gateway.home.run(&["model", "ps"]).ok(), REPOSITORY);
+    let named = json!({ "model": REPOSITORY }).to_string();
+    assert_eq!(gateway.send("DELETE /api/delete", &[], named).status, 200);
+    assert!(!gateway.home.run(&["model", "ps"]).ok().contains(REPOSITORY));
 }
 
 #[test]

@@ -197,10 +197,11 @@ fn a_long_chain_of_references_is_followed_up_to_a_limit_and_overflows_no_stack()
 fn a_number_has_at_most_twenty_digits_and_a_string_of_digits_has_its_length() {
     let gateway = gateway("");
     let ask = |value: Value, seed: u32| {
-        let schema = json!({ "type": "object", "properties": { "n": value }, "required": ["n"], "additionalProperties": false });
+        let schema = json!({ "type": "object", "properties": { "n": value }, "required": ["n"] });
         let more = json!({ "response_format": models::fitting(schema), "max_tokens": 80, "temperature": 0.7, "seed": seed });
         let answer = models::complete(&gateway, asking("Write 1 and then a hundred zeros.", more));
         assert_eq!(answer["choices"][0]["finish_reason"], "stop", "{answer}");
+        assert_eq!(models::text(&answer).matches(':').count(), 1, "a key was invented: {answer}");
         models::text(&answer).chars().filter(char::is_ascii_digit).count()
     };
     let lengths: Vec<_> = (0..6).map(|seed| ask(json!({ "type": "integer" }), seed)).collect();

@@ -75,7 +75,10 @@ pub async fn delete(mut request: Request<'_>) -> Result {
     let (home, name) = (state.home.clone(), named.model()?.to_owned());
     let remove = move || Ok((local::find(&home, &name), local::remove(&home, &name)));
     match blocking(remove).await? {
-        (_, Ok(_)) => Ok(reply::whole(JSON, "")),
+        (_, Ok(removed)) => {
+            state.router.unload(&removed.path).await;
+            Ok(reply::whole(JSON, ""))
+        }
         (Some(_), Err(error)) => Err(Error::invalid(error)),
         (None, Err(error)) => Err(Fault::new(FaultKind::UnknownModel, format!("{error:#}")).into()),
     }

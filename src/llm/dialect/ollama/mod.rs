@@ -7,7 +7,7 @@ mod options;
 
 pub use decode_request::{decode_request, head};
 pub use encode_reply::ReplyWriter;
-pub use options::KeepAlive;
+pub use options::{KeepAlive, Options};
 
 use super::json::Object;
 use crate::chat::{Fault, FaultKind};

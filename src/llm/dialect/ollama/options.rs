@@ -42,11 +42,16 @@ impl Options {
     pub fn cap(&self) -> Option<i64> {
         self.num_predict.map(|cap| cap as i64).filter(|cap| *cap > 0)
     }
+
+    pub fn window(&self) -> Option<u32> {
+        self.num_ctx.map(|size| size as u32).filter(|size| *size > 0)
+    }
 }
 
 /// A request that has all but its messages and tools.
 pub fn settings(body: &JsonBody) -> Result<Request, Fault> {
     let options = Options::of(body)?;
+    let context_window = options.window();
     Ok(Request {
         sampling: Sampling {
             temperature: options.temperature,
@@ -74,7 +79,7 @@ pub fn settings(body: &JsonBody) -> Result<Request, Fault> {
             Some(_) => return Err(Fault::invalid("`format` must be \"json\" or a JSON schema")),
         },
         local: LocalOptions {
-            context_window: options.num_ctx.map(|size| size as u32).filter(|size| *size > 0),
+            context_window,
             keep_alive: body.get::<KeepAlive>("keep_alive")?.map(|it| it.0),
             repeat_penalty: options.repeat_penalty,
             repeat_last_n: options.repeat_last_n.map(|count| count as i32),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::keywords;
-use super::rules::{Rules, quote};
+use super::rules::{Rules, closed, quote};
 use super::syntax::CallSyntax;
 use crate::chat::{Fault, OutputFormat, Request, Tool, ToolChoice};
 
@@ -49,7 +49,7 @@ impl Grammar {
         }
         let answer = match &request.output {
             OutputFormat::JsonObject if !required => Some(json!({ "type": "object" })),
-            OutputFormat::JsonSchema { schema, .. } if !required => Some(schema.clone()),
+            OutputFormat::JsonSchema { schema, .. } if !required => Some(closed(schema.clone())),
             _ => None,
         };
         Ok((answer.is_some() || !tools.is_empty()).then(|| Self {

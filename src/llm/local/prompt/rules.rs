@@ -144,15 +144,25 @@ fn repeats(Bounds { least, most }: Bounds) -> String {
     format!("{{{least},{}}}", most.map(|most| most.to_string()).unwrap_or_default())
 }
 
-/// Arguments are an object, and where the schema lists properties, a model invents no others.
+/// Arguments are an object.
 fn closed_object(schema: &Value) -> Value {
     let mut schema = schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".into(), "object".into());
-    let composed = ["allOf", "anyOf", "oneOf", "$ref"].iter().any(|key| schema.contains_key(*key));
-    if schema.contains_key("properties") && !composed {
-        schema.entry("additionalProperties").or_insert(false.into());
+    closed(schema.into())
+}
+
+/// Where a schema lists all the properties that it needs, a model invents no others.
+pub fn closed(mut schema: Value) -> Value {
+    let mut required =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let lists_all = schema["properties"]
+        .as_object()
+        .is_some_and(|listed| required.all(|name| listed.contains_key(name)));
+    let has_more = ["allOf", "anyOf", "oneOf", "$ref", "minProperties", "additionalProperties"];
+    if lists_all && has_more.iter().all(|key| schema.get(key).is_none()) {
+        schema["additionalProperties"] = false.into();
     }
-    schema.into()
+    schema
 }
 
 fn references(schema: &Value) -> Vec<&str> {

@@ -20,8 +20,9 @@ struct Request<'a> {
     input: &'a RawValue,
     encoding_format: Option<Encoding>,
     dimensions: Option<usize>,
-    /// Ollama's word for cutting a text that is too long.
+    /// Ollama's words for cutting a text that is too long, and for the window.
     truncate: Option<bool>,
+    num_ctx: Option<u32>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -66,11 +67,11 @@ pub async fn embed(
     model: &str,
     body: &[u8],
 ) -> Result<Bytes, Fault> {
-    let Request { input, encoding_format, dimensions, truncate } =
+    let Request { input, encoding_format, dimensions, truncate, num_ctx } =
         without_stalling(body.len(), || serde_json::from_slice(body))
             .map_err(|error| Fault::invalid(format!("not an embeddings request: {error}")))?;
     let inputs = without_stalling(body.len(), || texts(input.get()))?;
-    let made = runner.embed(provider, model, inputs, truncate == Some(true)).await?;
+    let made = runner.embed(provider, model, inputs, truncate == Some(true), num_ctx).await?;
     let mut data = Vec::new();
     for (index, mut vector) in made.vectors.into_iter().enumerate() {
         if let Some(dimensions) = dimensions {
