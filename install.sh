@@ -115,7 +115,7 @@ build() {
         if [ -n "$gpu" ] && can_build_for "$gpu"; then break; fi
     done
     [ "$gpu" = "${chosen#none}" ] || [ -z "$chosen" ] || fail "install that, or pass --gpu none"
-    echo "Building CrabTalk${gpu:+ for $gpu}; the first time takes over 20 minutes on two cores."
+    echo "Building CrabTalk${gpu:+ for $gpu}; the first time takes about 40 minutes on two cores."
     # Compiling for seven generations of cards takes hours.
     [ "$gpu" != cuda ] || export CMAKE_CUDA_ARCHITECTURES="${CMAKE_CUDA_ARCHITECTURES:-native}"
     static='-C target-feature=+crt-static'

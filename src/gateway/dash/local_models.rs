@@ -36,7 +36,12 @@ pub async fn cancel_pull(request: Request<'_>) -> Result {
 pub async fn remove(request: Request<'_>) -> Result {
     let (home, name) = (request.state.home.clone(), request.name.to_owned());
     request.state.pulls.dismiss(&name);
-    unpinning(request.state, blocking(move || local::remove(&home, &name).map(drop))).await
+    let remove = async {
+        let removed = blocking(move || local::remove(&home, &name)).await?;
+        request.state.router.unload(&removed.path).await;
+        Ok(())
+    };
+    unpinning(request.state, remove).await
 }
 
 pub async fn search(request: Request<'_>) -> Result {
