@@ -1,4 +1,4 @@
-# Halves the time that llama.cpp takes to compile. It builds the same without this file.
+# Shortens the time that llama.cpp takes to compile. It builds the same without this file.
 
 # llama-cpp-2 always asks for the helpers of llama.cpp's own programs, of which we link nothing.
 set(LLAMA_BUILD_COMMON OFF CACHE BOOL "" FORCE)
