@@ -20,6 +20,7 @@ mod chat;
 mod config;
 mod cron;
 mod daemon;
+mod deadline;
 mod document;
 mod event;
 mod footprint;

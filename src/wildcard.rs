@@ -9,6 +9,10 @@ const UNUSED: char = '\u{fdd1}';
 
 /// Whether `pattern` covers all of `text`. A backslash makes the next `*`, `\` or `{` literal.
 pub fn matches(pattern: &str, text: &str) -> bool {
+    // Most keys may use every model, and building a matcher for each call would only cost time.
+    if pattern == "*" {
+        return true;
+    }
     let pattern = WildMatchPattern::<'*', UNUSED>::new(&unescape(pattern));
     if text.contains('*') { pattern.matches(&hide_stars(text)) } else { pattern.matches(text) }
 }

@@ -1,5 +1,6 @@
 //! A request's body: read within a size and a time, or else discarded.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,11 +9,12 @@ use http::{HeaderMap, StatusCode};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::error::{Error, Result};
 use super::quota::{Quota, Share};
 use crate::config::Config;
+use crate::deadline;
 
 /// A declared length is only a claim, so no more than this is set aside on its word.
 const TRUSTED_LENGTH: usize = 1 << 20;
@@ -72,7 +74,7 @@ async fn read(mut body: Incoming, (limit, name): (usize, &str), config: &Config)
         let message = format!("the request's body is over {limit} bytes ({name})");
         Error::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
-    let stalled = |_| {
+    let stalled = || {
         let message = format!("the request's body fell behind by {pause:?} (`client_timeout`)");
         Error::new(StatusCode::REQUEST_TIMEOUT, message)
     };
@@ -85,8 +87,9 @@ async fn read(mut body: Incoming, (limit, name): (usize, &str), config: &Config)
     let (mut whole, mut share, began) = (Vec::new(), BODIES.share(), Instant::now());
     while !body.is_end_stream() {
         let earned = Duration::from_secs((whole.len() / MIN_BYTES_PER_SECOND) as u64);
-        let deadline = Instant::now().min(began + earned) + pause;
-        let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(stalled)? else { break };
+        let left = || pause.saturating_sub(began.elapsed().saturating_sub(earned));
+        let frame = deadline::within(left, pin!(body.frame())).await.ok_or_else(stalled)?;
+        let Some(frame) = frame else { break };
         let Ok(piece) = frame.map_err(broken)?.into_data() else { continue };
         let length = whole.len() + piece.len();
         if length > limit {

@@ -84,9 +84,14 @@ impl http_body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
+        // A short reply comes with its head, so its connection need not be driven again.
+        let may_be_there = this.incoming.size_hint().upper().is_some();
         let mut next = |cx: &mut Context<'_>| Pin::new(&mut this.incoming).poll_frame(cx);
         let frame = ready!(match &mut this.lease {
-            Some(Lease::Sole(http1)) => http1.drive(cx, next),
+            Some(Lease::Sole(http1)) => match may_be_there.then(|| next(cx)) {
+                Some(Poll::Ready(frame)) => Poll::Ready(frame),
+                _ => http1.drive(cx, next),
+            },
             Some(Lease::Shared(_)) => next(cx),
             None => Poll::Ready(this.held.take().map(Err)),
         });

@@ -1,5 +1,7 @@
 //! An agent's call: a neutral request in, neutral events out.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, stream};
 
 use super::attempt::{self, Success};
@@ -30,7 +32,10 @@ impl Router {
     pub async fn chat(&self, context: &CallContext, request: Request) -> Result<Answer, Fault> {
         let (payers, table) = (self.payers(context).await?, self.table());
         let mut candidates = table.plan(&payers.caller, context, &request.model).await?;
-        let prompt_tokens = dialect::estimate_billed_tokens(&request);
+        let request = Arc::new(request);
+        // Only limits need the size beforehand. The bill comes from what the provider reports.
+        let is_limited = payers.has_limits() || payers.has_budget();
+        let prompt_tokens = if is_limited { dialect::estimate_billed_tokens(&request) } else { 0 };
         let demand = Demand {
             max_output: request.max_tokens,
             ..Demand::reading(prompt_tokens as usize * 4)
@@ -44,8 +49,8 @@ impl Router {
             worst_case,
             waits_without_limit: true,
         };
-        let mut reservation =
-            self.ledger.admit(&payers, call).await?.with_prompt_tokens(prompt_tokens);
+        let mut reservation = self.ledger.admit(&payers, call).await?;
+        reservation.set_request(request.clone());
         if let Some(spans) = reservation.spans() {
             spans.show_messages(&request.messages);
         }

@@ -18,13 +18,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 pub struct Success<'a, T> {
     pub answer: T,
     pub candidate: &'a Candidate,
-    pub reservation: Reservation,
+    pub reservation: Box<Reservation>,
 }
 
 /// Tries the candidates in order. When none answers, the reservation is settled as failed.
 pub async fn run<'a, T, F>(
     candidates: &'a Candidates,
-    mut reservation: Reservation,
+    mut reservation: Box<Reservation>,
     attempt: impl Fn(&'a Candidate) -> F,
 ) -> Result<Success<'a, T>, Failure>
 where

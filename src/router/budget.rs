@@ -1,7 +1,7 @@
 //! Fits a call's candidates to its budgets, before the call is admitted.
 
 use super::ledger::{Demand, Ledger, Payers};
-use super::table::Candidates;
+use super::table::{Candidate, Candidates};
 use crate::chat::{Fault, Microdollars};
 
 /// The most that the call can cost, whichever candidate answers; nothing if there is no budget.
@@ -18,16 +18,12 @@ pub(super) fn worst_case(
     if !payers.has_budget() {
         return Ok(worst);
     }
-    let mut unpriced = Vec::new();
-    for candidate in std::mem::take(&mut candidates.list) {
-        match ledger.ceiling(&candidate.provider().name, candidate.model(), demand) {
-            Some(ceiling) => {
-                worst = worst.max(ceiling);
-                candidates.list.push(candidate);
-            }
-            None => unpriced.push(candidate),
-        }
-    }
+    let is_unpriced = |candidate: &mut Candidate| {
+        let ceiling = ledger.ceiling(&candidate.provider().name, candidate.model(), demand);
+        worst = worst.max(ceiling.unwrap_or_default());
+        ceiling.is_none()
+    };
+    let unpriced: Vec<_> = candidates.list.extract_if(.., is_unpriced).collect();
     let refused = match candidates.list.is_empty() {
         true => unpriced.iter().min_by_key(|it| it.is_fallback),
         false if candidates.list.iter().any(|it| !it.is_fallback) => None,

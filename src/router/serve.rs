@@ -130,10 +130,8 @@ impl Router {
             may_be_premium: inbound.names_service_tier(),
             ..Demand::reading(inbound.body().len())
         };
-        let mut reservation = self
-            .admit(call, &mut candidates, demand, inbound.end_user())
-            .await?
-            .with_body(inbound.body().clone());
+        let mut reservation = self.admit(call, &mut candidates, demand, inbound.end_user()).await?;
+        reservation.set_body(inbound.body().clone());
         if let Some(spans) = reservation.spans() {
             spans.show_request(inbound);
         }
@@ -330,7 +328,7 @@ impl Router {
         candidates: &mut Candidates,
         demand: Demand,
         end_user: Option<String>,
-    ) -> Result<Reservation, Failure> {
+    ) -> Result<Box<Reservation>, Failure> {
         let mut payers = self.payers(call.context).await?;
         payers.labels.user = end_user.as_deref().and_then(labels::user).or(payers.labels.user);
         payers.labels.tags = labels::tags(call.headers)

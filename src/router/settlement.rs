@@ -30,20 +30,20 @@ pub async fn awaiting<F: Future>(
     }
 }
 
-pub fn whole(mut reservation: Reservation, progress: Progress) {
+pub fn whole(mut reservation: Box<Reservation>, progress: Progress) {
     reservation.report(progress);
     reservation.finish();
 }
 
 /// A reader that drops the stream before its last piece is billed for what was generated so far.
-pub fn stream<T>(mut reservation: Reservation, pieces: Pieces<T>) -> Settling<T> {
+pub fn stream<T>(mut reservation: Box<Reservation>, pieces: Pieces<T>) -> Settling<T> {
     reservation.begin_reply();
     Settling { pieces, reservation: Some(reservation), checkpoint: None }
 }
 
 pub struct Settling<T> {
     pieces: Pieces<T>,
-    reservation: Option<Reservation>,
+    reservation: Option<Box<Reservation>>,
     /// Runs while there is progress that the store does not have.
     checkpoint: Option<Pin<Box<Sleep>>>,
 }

@@ -1,10 +1,10 @@
 //! Accounts: what each has spent, and whether it has room for another call.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use smol_str::SmolStr;
 
 use super::{Day, Millis, Record, RequestId};
 use crate::chat::Microdollars;
@@ -17,11 +17,11 @@ pub trait Accounts: Send + Sync {
 
     /// Gives back the holds, and books the record to each of its accounts. It never waits: later
     /// admissions and queries see it at once, and it is written behind the caller's back.
-    fn settle(&self, holds: &[Hold], record: Arc<Record>);
+    fn settle(&self, holds: &[Hold], record: Record);
 
     /// Notes what a running call has used, in place of an earlier note, to be booked if this
     /// process dies. Settling the call removes the note.
-    fn checkpoint(&self, _record: Arc<Record>) {}
+    fn checkpoint(&self, _record: Record) {}
 
     /// Books the checkpoints that a dead process left, for the keys that `is_ours` picks.
     async fn recover(&self, _is_ours: &(dyn for<'a> Fn(&'a str) -> bool + Sync)) -> Result<()> {
@@ -57,7 +57,7 @@ pub struct Budget {
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub id: RequestId,
-    pub account: Arc<str>,
+    pub account: SmolStr,
     /// Zero only if the account has no limit on tokens.
     pub tokens: u64,
     pub cost: Microdollars,
@@ -66,7 +66,7 @@ pub struct Hold {
 /// An account's days from `since` on.
 #[derive(Clone, Debug)]
 pub struct Period {
-    pub account: Arc<str>,
+    pub account: SmolStr,
     pub since: Day,
 }
 

@@ -1,7 +1,8 @@
 //! Settled calls: usage and spend summed, and the newest records in order.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use super::usage::UsageKey;
 use super::{Counts, Day, LogFilter, Record, RequestId};
@@ -11,14 +12,14 @@ use crate::chat::Microdollars;
 const MAX_RECORDS: usize = 10_000;
 
 /// Changes to the notes on running calls. `None` removes one.
-pub(super) type Checkpoints = HashMap<RequestId, Option<Arc<Record>>>;
+pub(super) type Checkpoints = HashMap<RequestId, Option<Record>>;
 
 #[derive(Clone, Default)]
 pub struct Batch {
     pub usage: BTreeMap<UsageKey, Counts>,
     /// By account and day.
-    pub spend: BTreeMap<(Arc<str>, Day), Microdollars>,
-    pub records: VecDeque<Arc<Record>>,
+    pub spend: BTreeMap<(SmolStr, Day), Microdollars>,
+    pub records: VecDeque<Record>,
 }
 
 impl Batch {
@@ -26,10 +27,10 @@ impl Batch {
         self.records.is_empty() && self.usage.is_empty() && self.spend.is_empty()
     }
 
-    pub fn add(&mut self, record: Arc<Record>) {
+    pub fn add(&mut self, record: Record) {
         let (day, counts) = (record.at.day(), record.counts);
         if counts.requests > 0 {
-            let Record { key, model, labels, .. } = &*record;
+            let Record { key, model, labels, .. } = &record;
             let row =
                 UsageKey { key: key.clone(), day, model: model.clone(), labels: labels.clone() };
             *self.usage.entry(row).or_default() += counts;
@@ -50,7 +51,7 @@ impl Batch {
         records.into_iter().for_each(|record| self.log(record));
     }
 
-    pub fn spent(&self, account: &Arc<str>, since: Day) -> Microdollars {
+    pub fn spent(&self, account: &SmolStr, since: Day) -> Microdollars {
         let days = (account.clone(), since)..=(account.clone(), Day(u32::MAX));
         let mut spent = Microdollars(0);
         self.spend.range(days).for_each(|(_, cost)| spent += *cost);
@@ -59,10 +60,10 @@ impl Batch {
 
     pub fn newest(&self, filter: &LogFilter) -> Vec<Record> {
         let matching = self.records.iter().rev().filter(|record| filter.matches(record));
-        matching.take(filter.limit).map(|record| Record::clone(record)).collect()
+        matching.take(filter.limit).cloned().collect()
     }
 
-    fn log(&mut self, record: Arc<Record>) {
+    fn log(&mut self, record: Record) {
         if self.records.len() >= MAX_RECORDS {
             self.records.pop_front();
         }

@@ -2,7 +2,6 @@
 //! short can be run again.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -51,7 +50,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Store) -> Result<Copied> {
         to.add(Batch {
             usage: std::iter::from_fn(|| totals.usage.pop_first()).take(PAGE).collect(),
             spend: std::iter::from_fn(|| totals.spend.pop_first()).take(PAGE).collect(),
-            records: std::iter::from_fn(|| records.pop()).take(PAGE).map(Arc::new).collect(),
+            records: std::iter::from_fn(|| records.pop()).take(PAGE).collect(),
         });
         to.flush().await?;
     }

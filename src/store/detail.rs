@@ -1,8 +1,7 @@
 //! What the audit log keeps of a request that did not simply pass through.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,8 +18,8 @@ pub struct Detail {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedAttempt {
-    pub provider: Arc<str>,
-    pub model: Arc<str>,
+    pub provider: SmolStr,
+    pub model: SmolStr,
     pub status: u16,
     pub latency_ms: u32,
     pub error: String,

@@ -3,11 +3,11 @@
 //! PostgreSQL's store fills a gate from rows that it has locked. `redis/admit.lua` has the same rules.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{Claim, Day, Hold, Millis, Record, Verdict};
 use crate::chat::Microdollars;
@@ -18,7 +18,7 @@ const WINDOW_SECONDS: u64 = 61;
 
 #[derive(Default)]
 pub(super) struct Gate {
-    accounts: FxHashMap<Arc<str>, Account>,
+    accounts: FxHashMap<SmolStr, Account>,
 }
 
 #[derive(Default)]
@@ -71,23 +71,23 @@ impl Gate {
         self.accounts.get(account)?.spend
     }
 
-    pub fn set_spend(&mut self, account: &Arc<str>, spend: Spend) {
+    pub fn set_spend(&mut self, account: &SmolStr, spend: Spend) {
         self.account(account).spend = Some(spend);
     }
 
-    pub fn set_held(&mut self, account: &Arc<str>, held: Held) {
+    pub fn set_held(&mut self, account: &SmolStr, held: Held) {
         self.account(account).held = held;
     }
 
-    pub fn windows(&mut self, account: &Arc<str>) -> &Windows {
+    pub fn windows(&mut self, account: &SmolStr) -> &Windows {
         &self.account(account).windows
     }
 
-    pub fn set_windows(&mut self, account: &Arc<str>, windows: Windows) {
+    pub fn set_windows(&mut self, account: &SmolStr, windows: Windows) {
         self.account(account).windows = windows;
     }
 
-    pub fn count_tokens(&mut self, account: &Arc<str>, tokens: u64, now: Millis) {
+    pub fn count_tokens(&mut self, account: &SmolStr, tokens: u64, now: Millis) {
         self.account(account).windows.tokens.add(tokens, now);
     }
 
@@ -119,7 +119,7 @@ impl Gate {
         }
     }
 
-    fn account(&mut self, name: &Arc<str>) -> &mut Account {
+    fn account(&mut self, name: &SmolStr) -> &mut Account {
         self.accounts.entry(name.clone()).or_default()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Bound;
-use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -82,7 +81,7 @@ impl Accounts for Memory {
         Ok(gate.admit(claims, now))
     }
 
-    fn settle(&self, holds: &[Hold], record: Arc<Record>) {
+    fn settle(&self, holds: &[Hold], record: Record) {
         let Books { gate, settled, retention } = &mut *self.books.lock();
         let oldest = record.at.minus(retention.age);
         gate.settle(holds, &record);

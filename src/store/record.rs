@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smol_str::SmolStr;
 
 use super::{Counts, Detail, Labels, Millis};
 
@@ -73,16 +73,16 @@ pub struct Record {
     pub id: RequestId,
     /// When the request ended.
     pub at: Millis,
-    pub key: Arc<str>,
+    pub key: SmolStr,
     /// The other accounts that its cost counts against.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sponsors: Vec<Arc<str>>,
+    pub sponsors: Vec<SmolStr>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     pub route: Cow<'static, str>,
-    pub model: Arc<str>,
+    pub model: SmolStr,
     /// Empty if no provider was called.
-    pub provider: Arc<str>,
+    pub provider: SmolStr,
     pub status: u16,
     pub latency_ms: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,7 +98,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn accounts(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub fn accounts(&self) -> impl Iterator<Item = &SmolStr> {
         std::iter::once(&self.key).chain(&self.sponsors)
     }
 }

@@ -1,7 +1,6 @@
 //! One suite for all the stores, then what is particular to each.
 
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -37,9 +36,9 @@ fn budgeted(limit: u64, held: u64) -> Claim {
     claim
 }
 
-fn record(key: &str, at: Millis, tokens: u64, cost: u64) -> Arc<Record> {
+fn record(key: &str, at: Millis, tokens: u64, cost: u64) -> Record {
     let usage = Usage { input: tokens, ..Usage::default() };
-    Arc::new(Record {
+    Record {
         id: RequestId::new(),
         at,
         key: key.into(),
@@ -56,7 +55,7 @@ fn record(key: &str, at: Millis, tokens: u64, cost: u64) -> Arc<Record> {
         counts: Counts { requests: 1, usage, cost: Microdollars(cost), ..Counts::default() },
         error: None,
         detail: None,
-    })
+    }
 }
 
 async fn verdict(store: &dyn Store, claim: &Claim, now: Millis) -> Verdict {
@@ -140,7 +139,7 @@ async fn a_call_takes_room_in_all_its_accounts_or_in_none(store: &dyn Store) {
     let settle = |claims: [Claim; 2]| {
         let own = Record::clone(&record(&claims[0].hold.account, START, 1, 60));
         let record = Record { sponsors: vec!["a".into()], ..own };
-        store.settle(&claims.map(|claim| claim.hold), Arc::new(record));
+        store.settle(&claims.map(|claim| claim.hold), record);
     };
     let (first, second) = (pair("x"), pair("y"));
     assert_eq!(admit(&first).await, [HasRoom, HasRoom]);
@@ -178,7 +177,7 @@ async fn usage_is_filtered_and_summed_by_any_of_its_parts(store: &dyn Store) {
         ("a", at(7200), 1000, ["t", "", "y"]),
     ] {
         let plain = Record::clone(&record(key, moment, 2, cost));
-        store.settle(&[], Arc::new(Record { labels: Labels::from_columns(labels), ..plain }));
+        store.settle(&[], Record { labels: Labels::from_columns(labels), ..plain });
     }
     let check = async |change: fn(&mut UsageFilter), expected: &[&str]| {
         let mut filter = UsageFilter::default();
@@ -214,7 +213,7 @@ async fn the_log_is_filtered_newest_first_and_bounded(store: &dyn Store) {
     records.iter().for_each(|record| store.settle(&[], record.clone()));
     store.flush().await.unwrap();
     let all = store.logs(LogFilter { limit: 1000, ..LogFilter::default() }).await.unwrap();
-    assert!(all.iter().eq(records.iter().rev().take(600).map(Arc::as_ref)));
+    assert!(all.iter().eq(records.iter().rev().take(600)));
     let filter = LogFilter {
         key: Some("b".into()),
         model: None,
@@ -272,13 +271,13 @@ async fn an_entry_changes_only_from_its_current_value(store: &dyn Store) {
 }
 
 async fn any_name_and_any_amount_can_be_booked(store: &dyn Store) {
-    let long: Arc<str> =
+    let long: smol_str::SmolStr =
         std::iter::repeat_with(|| fastrand::char(..)).take(3000).collect::<String>().into();
     let labels = Labels { tags: Some(long.clone()), ..Labels::default() };
     for model in ["a\0", "a\u{fffd}"] {
         let plain = Record::clone(&record("a", START, 1, 5));
         let (sponsors, labels) = (vec![long.clone()], labels.clone());
-        store.settle(&[], Arc::new(Record { model: model.into(), sponsors, labels, ..plain }));
+        store.settle(&[], Record { model: model.into(), sponsors, labels, ..plain });
     }
     store.settle(&[], record("b", START, 1, i64::MAX as u64));
     store.flush().await.unwrap();
@@ -390,9 +389,7 @@ impl Drop for RedisServer {
 async fn the_hold_of_a_silent_gateway_gives_way_to_its_checkpoint_until_it_returns() {
     let server = RedisServer::start().await;
     let (silent, other, claim) = (server.store(), server.store(), budgeted(100, 100));
-    let used = |cost| {
-        Arc::new(Record { id: claim.hold.id, ..Record::clone(&record("a", START, 1, cost)) })
-    };
+    let used = |cost| Record { id: claim.hold.id, ..Record::clone(&record("a", START, 1, cost)) };
     assert_eq!(verdict(&silent, &claim, START).await, Verdict::HasRoom);
     silent.checkpoint(used(30));
     silent.flush().await.unwrap();
@@ -412,9 +409,7 @@ async fn on_postgres_a_silent_gateways_checkpoint_is_booked_until_it_returns_for
     let server = PostgresServer::start();
     let [silent, other] = [(); 2].map(|()| Postgres::new(&server.url()).unwrap());
     let (ending, lasting) = (budgeted(100, 10), budgeted(100, 90));
-    let used = |cost| {
-        Arc::new(Record { id: ending.hold.id, ..Record::clone(&record("a", START, 1, cost)) })
-    };
+    let used = |cost| Record { id: ending.hold.id, ..Record::clone(&record("a", START, 1, cost)) };
     assert_eq!(admitted(&silent, &[ending.clone(), lasting]).await, 2);
     silent.checkpoint(used(30));
     silent.flush().await.unwrap();

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::Day;
 use crate::chat::{Microdollars, Usage};
@@ -71,11 +71,11 @@ pub(super) fn unsigned(number: i64) -> u64 {
 /// What a call is reported under, beside its key and its model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Labels {
-    pub team: Option<Arc<str>>,
+    pub team: Option<SmolStr>,
     /// The client's name for its end user.
-    pub user: Option<Arc<str>>,
+    pub user: Option<SmolStr>,
     /// Sorted, and joined by commas.
-    pub tags: Option<Arc<str>>,
+    pub tags: Option<SmolStr>,
 }
 
 impl Labels {
@@ -101,9 +101,9 @@ impl Labels {
 /// Names one stored row of usage.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UsageKey {
-    pub key: Arc<str>,
+    pub key: SmolStr,
     pub day: Day,
-    pub model: Arc<str>,
+    pub model: SmolStr,
     pub labels: Labels,
 }
 
@@ -160,11 +160,11 @@ impl FromStr for Grouping {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     pub day: Option<Day>,
-    pub team: Option<Arc<str>>,
-    pub key: Option<Arc<str>>,
-    pub user: Option<Arc<str>>,
-    pub tag: Option<Arc<str>>,
-    pub model: Option<Arc<str>>,
+    pub team: Option<SmolStr>,
+    pub key: Option<SmolStr>,
+    pub user: Option<SmolStr>,
+    pub tag: Option<SmolStr>,
+    pub model: Option<SmolStr>,
 }
 
 pub type Sums = BTreeMap<Group, Counts>;

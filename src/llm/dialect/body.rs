@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use super::json::{self, Unread};
 use super::outline::{Landmark, Outline};
@@ -19,10 +20,10 @@ const MAX_VALUES: usize = 500_000;
 /// A valid JSON object, and the model that it is for.
 pub struct JsonBody {
     bytes: Bytes,
-    members: Vec<(String, Range<usize>)>,
+    members: Vec<(SmolStr, Range<usize>)>,
     outline: Outline,
     size: Size,
-    model: String,
+    model: SmolStr,
 }
 
 /// Changes to the top level of a body. Members that it does not name keep their bytes.
@@ -48,9 +49,9 @@ impl JsonBody {
         let (found, size) =
             scan::members(&bytes, MAX_MEMBERS, |member| outline.note(&bytes, member))
                 .map_err(|problem| explain(problem, &bytes))?;
-        let mut members: Vec<(String, _)> = Vec::with_capacity(found.len());
+        let mut members: Vec<(SmolStr, _)> = Vec::with_capacity(found.len());
         for Member { key, value } in found {
-            let key: String = serde_json::from_slice(bytes.get(key).unwrap_or_default())
+            let key: SmolStr = serde_json::from_slice(bytes.get(key).unwrap_or_default())
                 .map_err(|error| malformed(format_args!("a key is unreadable: {error}")))?;
             // Parsers disagree on which of two values counts, and some ignore case, so a provider
             // could serve another model than the one that was admitted.
@@ -59,9 +60,9 @@ impl JsonBody {
             }
             members.push((key, value));
         }
-        let mut body = Self { bytes, members, outline, size, model: String::new() };
+        let mut body = Self { bytes, members, outline, size, model: SmolStr::default() };
         body.model = model
-            .map_or_else(|| body.get::<String>("model"), |model| Ok(Some(model.to_owned())))?
+            .map_or_else(|| body.get::<SmolStr>("model"), |model| Ok(Some(model.into())))?
             .filter(|model| !model.is_empty())
             .ok_or_else(|| Fault::invalid("the request names no `model`"))?;
         Ok(body)

@@ -129,7 +129,7 @@ impl Upstream {
         }
         let grant = self.sign_in.grant(&self.config).await?;
         let uri = self.uri(endpoint, model, grant.as_deref())?;
-        let mut headers = HeaderMap::with_capacity(8);
+        let mut headers = HeaderMap::with_capacity(6);
         if endpoint != Endpoint::Models {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }

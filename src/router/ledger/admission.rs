@@ -27,9 +27,9 @@ impl Ledger {
         self: &Arc<Self>,
         payers: &Payers,
         call: Call<'_>,
-    ) -> Result<Reservation, Fault> {
+    ) -> Result<Box<Reservation>, Fault> {
         let mut reservation = Reservation::new(self.clone(), payers, &call);
-        let has_limits = payers.accounts().any(|account| account.limits.any());
+        let has_limits = payers.has_limits();
         if Callers::of(&payers.caller.name) == Callers::Agents {
             // Without limits the lock serves only to book a call that a crash cuts.
             let locked = self.locks.take(&self.location, &*self.store, Callers::Agents).await;
@@ -58,17 +58,17 @@ impl Ledger {
         call: &Call<'_>,
         reservation: &mut Reservation,
     ) -> Result<(), Fault> {
-        let limited: Vec<_> = payers.accounts().filter(|account| account.limits.any()).collect();
-        let (mut pause, began) = (FIRST_PAUSE, Instant::now());
+        let limited = || payers.accounts().filter(|account| account.limits.any());
+        let (mut pause, mut began) = (FIRST_PAUSE, None::<Instant>);
         loop {
             let task_holds = payers.tasks.iter().map(|task| task.hold(call.worst_case));
             if let Some(task_holds) = task_holds.collect::<Result<Option<Vec<_>>, _>>()? {
                 let now = Millis::now();
-                let claims: Vec<_> =
-                    limited.iter().map(|it| claim(it, payers, call, now)).collect();
+                let claims: Vec<_> = limited().map(|it| claim(it, payers, call, now)).collect();
                 let verdicts = self.judge(&claims, now).await?;
-                let strongest = limited.iter().zip(verdicts).max_by_key(|(_, it)| severity(*it));
-                let may_wait = call.waits_without_limit || began.elapsed() < LONGEST_WAIT;
+                let strongest = limited().zip(verdicts).max_by_key(|(_, it)| severity(*it));
+                let may_wait =
+                    call.waits_without_limit || began.is_none_or(|it| it.elapsed() < LONGEST_WAIT);
                 if !matches!(strongest, Some((_, Verdict::Crowded)) if may_wait) {
                     strongest.and_then(|(who, it)| refusal(who, it, now)).map_or(Ok(()), Err)?;
                     reservation.holds = claims.into_iter().map(|claim| claim.hold).collect();
@@ -76,6 +76,7 @@ impl Ledger {
                     return Ok(());
                 }
             }
+            began.get_or_insert_with(Instant::now);
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
@@ -186,7 +187,7 @@ mod tests {
         Ledger::open(&home, &config).await.unwrap()
     }
 
-    async fn admit_all(ledger: &Arc<Ledger>, payers: Payers) -> Result<Reservation, Fault> {
+    async fn admit_all(ledger: &Arc<Ledger>, payers: Payers) -> Result<Box<Reservation>, Fault> {
         let demand = Demand { max_output: Some(2), ..Demand::reading(0) };
         let (id, waits_without_limit) = (RequestId::new(), false);
         let (route, worst_case) = ("agent", ledger.ceiling("p", "m", &demand).unwrap());
@@ -198,13 +199,13 @@ mod tests {
         ledger: &Arc<Ledger>,
         name: &str,
         sponsors: &[Arc<Caller>],
-    ) -> Result<Reservation, Fault> {
+    ) -> Result<Box<Reservation>, Fault> {
         let mut payers = Payers::new(ledger.agent(name).await);
         sponsors.iter().for_each(|sponsor| payers.add(sponsor.clone()));
         admit_all(ledger, payers).await
     }
 
-    fn finish(mut reservation: Reservation) {
+    fn finish(mut reservation: Box<Reservation>) {
         reservation.attempt("p", "m");
         let usage = Usage { output: 1, ..Usage::default() };
         reservation.report(Progress { usage, ..Progress::default() });

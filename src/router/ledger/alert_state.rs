@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
 use super::caller::Caller;
 use super::webhook::Webhook;
@@ -13,11 +14,11 @@ use super::webhook::Webhook;
 pub struct AlertState {
     pub webhook: Webhook,
     /// The budgets that have been used since the last check. `None` while no check is due.
-    pub unchecked: Mutex<Option<HashMap<Arc<str>, Arc<Caller>>>>,
-    pub providers: Mutex<HashMap<Arc<str>, Reported>>,
+    pub unchecked: Mutex<Option<HashMap<SmolStr, Arc<Caller>>>>,
+    pub providers: Mutex<HashMap<SmolStr, Reported>>,
 }
 
 pub enum Reported {
-    Failing { model: Arc<str> },
+    Failing { model: SmolStr },
     Recovered { at: Instant },
 }

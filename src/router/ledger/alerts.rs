@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use smol_str::SmolStr;
 
 use super::Ledger;
 use super::alert_state::Reported;
@@ -82,7 +83,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn provider_failed(&self, provider: &Arc<str>, model: &Arc<str>, cause: &str) {
+    pub(super) fn provider_failed(&self, provider: &SmolStr, model: &SmolStr, cause: &str) {
         if !self.has_alerts() {
             return;
         }

@@ -6,6 +6,7 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use ring::digest::SHA256;
+use smol_str::SmolStr;
 
 use super::settings::{Limits, Settings};
 use super::task::Task;
@@ -14,7 +15,7 @@ use crate::store::Digest;
 
 #[derive(Debug)]
 pub struct Caller {
-    pub(super) name: Arc<str>,
+    pub(super) name: SmolStr,
     pub(super) limits: Limits,
     /// Sets its cached replies apart, also from those of an earlier key of the same name.
     pub(super) identity: Digest,

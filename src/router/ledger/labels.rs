@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
 use crate::chat::Fault;
 use crate::store::{Day, Labels, Millis};
@@ -18,12 +18,12 @@ const MAX_PAIRS_PER_KEY: usize = 50_000;
 const MAX_PAIRS: usize = 500_000;
 const OTHER: &str = "(other)";
 
-pub fn user(name: &str) -> Option<Arc<str>> {
+pub fn user(name: &str) -> Option<SmolStr> {
     let name: String = name.chars().filter(|c| !c.is_control()).take(MAX_LABEL_CHARS).collect();
     (!name.is_empty()).then(|| name.into())
 }
 
-pub fn tags(headers: &HeaderMap) -> Result<Option<Arc<str>>, Fault> {
+pub fn tags(headers: &HeaderMap) -> Result<Option<SmolStr>, Fault> {
     let Some(list) = TAG_HEADERS.iter().find_map(|name| headers.get(*name)) else {
         return Ok(None);
     };
@@ -50,13 +50,13 @@ pub(super) struct LabelQuota {
 #[derive(Default)]
 struct Seen {
     day: Day,
-    pairs: HashMap<Arc<str>, HashSet<u64>>,
+    pairs: HashMap<SmolStr, HashSet<u64>>,
     total: usize,
 }
 
 impl LabelQuota {
     /// `labels`, or past the quota the same with `(other)` for its user and its tags.
-    pub fn fit(&self, key: &Arc<str>, labels: Labels) -> Labels {
+    pub fn fit(&self, key: &SmolStr, labels: Labels) -> Labels {
         if labels.user.is_none() && labels.tags.is_none() {
             return labels;
         }

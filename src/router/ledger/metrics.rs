@@ -1,7 +1,6 @@
 //! What this process has served since it started, for Prometheus and for each provider's health.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use crate::store::{Counts, HUNG_UP, Millis, Record};
 
@@ -56,8 +56,8 @@ impl Default for Histograms {
 #[derive(Default)]
 struct Tables {
     /// By model and provider.
-    series: BTreeMap<(Arc<str>, Arc<str>), Series>,
-    health: BTreeMap<Arc<str>, ProviderHealth>,
+    series: BTreeMap<(SmolStr, SmolStr), Series>,
+    health: BTreeMap<SmolStr, ProviderHealth>,
 }
 
 /// The metrics of one model at one provider, kept together so that a request looks them up once.
@@ -95,8 +95,8 @@ impl Metrics {
         let series = self.series(&mut tables, &record.model, &record.provider);
         series.count_request(record.status, &self.families);
         series.count_usage(record.counts);
-        series.retries.inc_by(record.retries.into());
-        series.cache_hits.inc_by(record.cached.into());
+        add(&series.retries, record.retries.into());
+        add(&series.cache_hits, record.cached.into());
         series.duration.observe(latency.as_secs_f64());
         if let Some(span) = first_token {
             series.first_token.observe(span.as_secs_f64());
@@ -120,11 +120,11 @@ impl Metrics {
 
     /// Counts a request that never got as far as a model.
     pub fn count_unrouted(&self, status: u16) {
-        let (mut tables, none) = (self.tables.lock(), Arc::default());
+        let (mut tables, none) = (self.tables.lock(), SmolStr::default());
         self.series(&mut tables, &none, &none).count_request(status, &self.families);
     }
 
-    pub fn count_failure(&self, provider: &Arc<str>, message: String) {
+    pub fn count_failure(&self, provider: &SmolStr, message: String) {
         self.provider_failures(provider).inc();
         let mut tables = self.tables.lock();
         let health = tables.health.entry(provider.clone()).or_default();
@@ -175,8 +175,8 @@ impl Metrics {
     fn series<'a>(
         &self,
         tables: &'a mut Tables,
-        model: &Arc<str>,
-        provider: &Arc<str>,
+        model: &SmolStr,
+        provider: &SmolStr,
     ) -> &'a mut Series {
         let mut name = (model.clone(), provider.clone());
         if tables.series.len() >= MAX_SERIES && !tables.series.contains_key(&name) {
@@ -184,6 +184,13 @@ impl Metrics {
         }
         let entry = tables.series.entry(name);
         entry.or_insert_with_key(|(model, provider)| Series::new(&self.families, model, provider))
+    }
+}
+
+/// Most counts are zero, and a write to a counter takes it out of the other cores' caches.
+fn add(counter: &Counter, count: u64) {
+    if count > 0 {
+        counter.inc_by(count);
     }
 }
 
@@ -216,7 +223,7 @@ impl Series {
         let counts =
             [usage.input, usage.cache_read, usage.cache_write, usage.output, usage.reasoning];
         for (counter, count) in self.tokens.iter().zip(counts) {
-            counter.inc_by(count);
+            add(counter, count);
         }
         self.spend.inc_by(cost.dollars());
     }

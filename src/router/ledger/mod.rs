@@ -40,6 +40,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use http::HeaderMap;
+use smol_str::SmolStr;
 use tokio::sync::broadcast;
 
 use self::alert_state::AlertState;
@@ -310,10 +311,10 @@ impl Ledger {
     /// Reports a request without a valid key. It is not stored: anyone could send enough of them
     /// to push every real record out of the audit log.
     pub fn unauthenticated(&self, id: RequestId, route: String, status: u16, fault: &Fault) {
-        let blank = blank_record(id, Arc::default(), "", Arc::default());
+        let blank = blank_record(id, SmolStr::default(), "", SmolStr::default());
         let error = Some(fault.message.clone());
         self.metrics.count_unrouted(status);
-        self.announce(Arc::new(Record { route: route.into(), status, error, ..blank }));
+        self.announce(&Record { route: route.into(), status, error, ..blank });
     }
 
     /// Whether the store can book a checkpoint of this caller's after a crash.
@@ -332,21 +333,20 @@ impl Ledger {
     }
 
     fn book(&self, holds: &[Hold], record: Record) {
-        let record = Arc::new(record);
+        self.announce(&record);
         if !holds.is_empty() || self.refusals.keeps(&record) {
-            self.store.settle(holds, record.clone());
+            self.store.settle(holds, record);
         }
-        self.announce(record);
     }
 
     /// Tells the log and the live tail.
-    fn announce(&self, record: Arc<Record>) {
+    fn announce(&self, record: &Record) {
         if let Some(logging) = self.catalog.load().settings.extensions.logging {
-            log(logging.level, &record);
+            log(logging.level, record);
         }
         if self.tail.receiver_count() > 0 {
             // It fails only if the last reader has just left.
-            let _ = self.tail.send(record);
+            let _ = self.tail.send(Arc::new(record.clone()));
         }
     }
 }
@@ -358,7 +358,7 @@ fn keys_marker(home: &Home, kind: &str, url: &str) -> PathBuf {
 }
 
 /// A record of a request that has just ended without calling a provider.
-fn blank_record(id: RequestId, key: Arc<str>, route: &'static str, model: Arc<str>) -> Record {
+fn blank_record(id: RequestId, key: SmolStr, route: &'static str, model: SmolStr) -> Record {
     Record {
         id,
         at: Millis::now(),
@@ -367,7 +367,7 @@ fn blank_record(id: RequestId, key: Arc<str>, route: &'static str, model: Arc<st
         labels: Labels::default(),
         route: route.into(),
         model,
-        provider: Arc::default(),
+        provider: SmolStr::default(),
         status: 0,
         latency_ms: 0,
         first_token_ms: None,

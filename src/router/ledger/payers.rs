@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use super::caller::Caller;
 use super::task::Task;
 use crate::store::Labels;
@@ -19,7 +21,7 @@ pub struct Payers {
 
 impl Payers {
     pub fn new(caller: Arc<Caller>) -> Self {
-        let labels = Labels { team: caller.team_name().map(Arc::from), ..Labels::default() };
+        let labels = Labels { team: caller.team_name().map(SmolStr::from), ..Labels::default() };
         let sponsors = caller.team.iter().cloned().collect();
         let tasks = caller.task.iter().cloned().collect();
         Self { labels, is_private: false, sponsors, caller, tasks }
@@ -35,6 +37,11 @@ impl Payers {
         if !self.tasks.iter().any(|known| Arc::ptr_eq(known, task)) {
             self.tasks.push(task.clone());
         }
+    }
+
+    /// Whether any account that a store keeps has a limit.
+    pub fn has_limits(&self) -> bool {
+        self.accounts().any(|account| account.limits.any())
     }
 
     pub fn has_budget(&self) -> bool {

@@ -1,9 +1,9 @@
 //! Keeps a client that is refused in a loop from pushing every real record out of the audit log.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
 use crate::store::Record;
 
@@ -16,7 +16,7 @@ pub(super) struct RefusalQuota(Mutex<Hour>);
 #[derive(Default)]
 struct Hour {
     number: u64,
-    counts: HashMap<(Arc<str>, u16), u32>,
+    counts: HashMap<(SmolStr, u16), u32>,
 }
 
 impl RefusalQuota {

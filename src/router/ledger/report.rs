@@ -1,11 +1,11 @@
 //! The books as people and programs read them: usage, budgets and the audit log.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use utoipa::ToSchema;
 
 use super::Ledger;
@@ -134,7 +134,7 @@ impl From<&Record> for LogLine {
 impl UsageLine {
     fn new(by: Grouping, group: Group, counts: Counts) -> Self {
         let Counts { requests, estimated, usage, cost, saved } = counts;
-        let name = |shown: bool, name: Option<Arc<str>>| {
+        let name = |shown: bool, name: Option<SmolStr>| {
             shown.then(|| name.unwrap_or_default().to_string())
         };
         let hit_rate = usage.cache_read as f64 / usage.prompt_tokens().max(1) as f64;

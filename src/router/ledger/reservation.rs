@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use smol_str::SmolStr;
 
 use super::caller::Caller;
 use super::demand::{BYTES_PER_TOKEN, Call, Demand, estimate_media, estimate_prompt};
@@ -13,8 +14,8 @@ use super::spans::CallSpans;
 use super::task::TaskHold;
 use super::{Ledger, blank_record};
 use crate::catalogue::Price;
-use crate::chat::{Charges, Fault, FaultKind, Microdollars, Units, Usage};
-use crate::llm::dialect::{StoredId, estimate_body_tokens};
+use crate::chat::{Charges, Fault, FaultKind, Microdollars, Request, Units, Usage};
+use crate::llm::dialect::{StoredId, estimate_billed_tokens, estimate_body_tokens};
 use crate::store::{Counts, Detail, FailedAttempt, HUNG_UP, Hold, Labels, Record, RequestId};
 
 /// A provider that reports more is broken, and must not overflow the sums.
@@ -51,14 +52,14 @@ pub struct Reservation {
     booked: Microdollars,
     billed_failure: Option<Box<Record>>,
     id: RequestId,
-    key: Arc<str>,
-    sponsors: Vec<Arc<str>>,
+    key: SmolStr,
+    sponsors: Vec<SmolStr>,
     labels: Labels,
     /// The accounts whose budgets an alert may be due for once this is booked.
     watched: Vec<Arc<Caller>>,
     route: &'static str,
-    model: Arc<str>,
-    provider: Arc<str>,
+    model: SmolStr,
+    provider: SmolStr,
     listing: Listing,
     started: Instant,
     attempt_started: Instant,
@@ -100,6 +101,7 @@ pub type Receipt = Arc<OnceLock<Settlement>>;
 /// What the prompt is estimated from, until a back end reports on it.
 enum Prompt {
     Body(Bytes),
+    Request(Arc<Request>),
     Tokens(u64),
 }
 
@@ -107,6 +109,7 @@ impl Prompt {
     fn tokens(&self) -> u64 {
         match self {
             Self::Body(body) => estimate_body_tokens(body),
+            Self::Request(request) => estimate_billed_tokens(request),
             Self::Tokens(tokens) => *tokens,
         }
     }
@@ -125,10 +128,11 @@ enum CallEnd {
 }
 
 impl Reservation {
-    pub(super) fn new(ledger: Arc<Ledger>, payers: &Payers, call: &Call<'_>) -> Self {
+    /// Boxed, because it is large and changes hands often.
+    pub(super) fn new(ledger: Arc<Ledger>, payers: &Payers, call: &Call<'_>) -> Box<Self> {
         ledger.metrics.begin();
         let started = Instant::now();
-        Self {
+        Box::new(Self {
             labels: ledger.labels.fit(&payers.caller.name, payers.labels.clone()),
             watched: if ledger.has_alerts() { payers.budgeted() } else { Vec::new() },
             ledger,
@@ -141,7 +145,7 @@ impl Reservation {
             sponsors: payers.sponsors.iter().map(|sponsor| sponsor.name.clone()).collect(),
             route: call.route,
             model: call.model.into(),
-            provider: Arc::default(),
+            provider: SmolStr::default(),
             listing: Listing::default(),
             started,
             attempt_started: started,
@@ -166,17 +170,15 @@ impl Reservation {
             receipt: None,
             detail: None,
             spans: CallSpans::start(payers, call),
-        }
+        })
     }
 
-    pub fn with_body(mut self, body: Bytes) -> Self {
+    pub fn set_body(&mut self, body: Bytes) {
         self.prompt = Prompt::Body(body);
-        self
     }
 
-    pub fn with_prompt_tokens(mut self, estimate: u64) -> Self {
-        self.prompt = Prompt::Tokens(estimate);
-        self
+    pub fn set_request(&mut self, request: Arc<Request>) {
+        self.prompt = Prompt::Request(request);
     }
 
     /// A try begins, at the price of its own model.
@@ -220,7 +222,8 @@ impl Reservation {
         if is_billed {
             self.begin_reply();
             let status = if fault.kind == FaultKind::Timeout { 504 } else { 502 };
-            self.billed_failure = Some(Box::new(self.record(status, Some(message.clone()))));
+            let record = self.record(status, Some(message.clone()), self.started.elapsed());
+            self.billed_failure = Some(Box::new(record));
         }
         self.ledger.metrics.count_failure(&self.provider, message);
     }
@@ -268,10 +271,12 @@ impl Reservation {
         }
         self.stored_as = stored_as;
         (self.report_is_estimate, self.output_bytes) = (is_estimate, output_bytes);
-        if let Prompt::Body(body) = &self.prompt {
-            // A back end reports an estimate of its own, and a long stream should not keep the body.
-            self.prompt = Prompt::Tokens(estimate_prompt(body.len()));
-        }
+        // A back end reports an estimate of its own, and a long stream should not keep the prompt.
+        self.prompt = Prompt::Tokens(match &self.prompt {
+            Prompt::Body(body) => estimate_prompt(body.len()),
+            Prompt::Request(_) if usage.prompt_tokens() > 0 => sane(usage).prompt_tokens(),
+            prompt => prompt.tokens(),
+        });
         if has_output {
             self.first_token.get_or_insert_with(|| self.started.elapsed());
         }
@@ -295,22 +300,22 @@ impl Reservation {
     pub fn checkpoint(&mut self) {
         self.prompt = Prompt::Tokens(self.prompt.tokens());
         let error = Some("the process ended before the reply did".into());
-        self.ledger.store.checkpoint(Arc::new(self.record(500, error)));
+        self.ledger.store.checkpoint(self.record(500, error, self.started.elapsed()));
     }
 
-    pub fn finish(mut self) {
+    pub fn finish(mut self: Box<Self>) {
         self.end = CallEnd::Finished;
     }
 
-    pub fn finish_unmetered(mut self) {
+    pub fn finish_unmetered(mut self: Box<Self>) {
         self.end = CallEnd::Unmetered;
     }
 
-    pub fn finish_cached(mut self) {
+    pub fn finish_cached(mut self: Box<Self>) {
         self.end = CallEnd::Cached;
     }
 
-    pub fn fail(mut self, status: u16, fault: &Fault) {
+    pub fn fail(mut self: Box<Self>, status: u16, fault: &Fault) {
         self.end = CallEnd::Failed { status, message: self.loggable(fault) };
     }
 
@@ -318,14 +323,14 @@ impl Reservation {
         self.ledger.catalog.load().fit_to_keep(fault.for_log())
     }
 
-    fn record(&self, status: u16, error: Option<String>) -> Record {
+    fn record(&self, status: u16, error: Option<String>, latency: Duration) -> Record {
         let millis = |span: Duration| u32::try_from(span.as_millis()).unwrap_or(u32::MAX);
         Record {
             sponsors: self.sponsors.clone(),
             labels: self.labels.clone(),
             provider: self.provider.clone(),
             status,
-            latency_ms: millis(self.started.elapsed()),
+            latency_ms: millis(latency),
             first_token_ms: self.first_token.map(millis),
             retries: self.attempts.saturating_sub(1),
             cached: matches!(self.end, CallEnd::Cached),
@@ -423,7 +428,8 @@ impl Drop for Reservation {
             CallEnd::Failed { status, message } => (*status, Some(std::mem::take(message))),
             CallEnd::HungUp => (HUNG_UP, Some("the client hung up".into())),
         };
-        let record = self.record(status, error);
+        let latency = self.started.elapsed();
+        let record = self.record(status, error, latency);
         let mut counts = record.counts;
         let grown = self.demand.continues.filter(|id| matches!(id, StoredId::Conversation(_)));
         for id in grown.into_iter().chain(self.stored_as).filter(|_| counts.usage.total() > 0) {
@@ -437,7 +443,7 @@ impl Drop for Reservation {
                 cost: is_priced.then_some(counts.cost),
             });
         }
-        self.ledger.metrics.end(&record, self.started.elapsed(), self.first_token);
+        self.ledger.metrics.end(&record, latency, self.first_token);
         if let Some(spans) = self.spans.take() {
             let earlier = self.attempt_started.duration_since(self.started);
             spans.end(&record, self.first_token.map(|wait| wait.saturating_sub(earlier)));

@@ -64,11 +64,11 @@ impl Accounts for Postgres {
         self.queue.admit(claims, now).await
     }
 
-    fn settle(&self, holds: &[Hold], record: Arc<Record>) {
+    fn settle(&self, holds: &[Hold], record: Record) {
         self.queue.settle(holds, record);
     }
 
-    fn checkpoint(&self, record: Arc<Record>) {
+    fn checkpoint(&self, record: Record) {
         self.queue.checkpoint(record);
     }
 

@@ -5,10 +5,10 @@
 //! order: the process, then accounts, usage and spend, each sorted.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use smol_str::SmolStr;
 use tokio_postgres::Row;
 
 use super::link::{Link, Step, TIMEOUT};
@@ -53,7 +53,7 @@ const ADD_RUNNING: &str = "INSERT INTO crabtalk.running (process, id, record)
 const WRITE_PROCESS: &str =
     "UPDATE crabtalk.processes SET applied = $2, lease = make_interval(secs => $3) WHERE id = $1";
 
-type Holdings = BTreeMap<Arc<str>, Held>;
+type Holdings = BTreeMap<SmolStr, Held>;
 
 pub(super) struct Process {
     id: String,
@@ -62,7 +62,7 @@ pub(super) struct Process {
     /// What our running calls hold, as of the last of those.
     held: Holdings,
     /// Accounts in which a transaction that seemed to fail may have left other holds than `held`.
-    in_doubt: BTreeSet<Arc<str>>,
+    in_doubt: BTreeSet<SmolStr>,
     has_checkpoints: bool,
 }
 
@@ -126,20 +126,16 @@ impl Process {
         for (account, row) in locked.iter().zip(&windows) {
             gate.set_windows(account, serde_json::from_str(row.try_get(0)?)?);
         }
-        for (hold, record) in &changes.releases {
+        for (hold, used) in &changes.releases {
             own.entry(hold.account.clone()).or_default().release(hold);
-            if let Some(record) = record.as_ref().filter(|_| hold.tokens > 0 && !is_repeat) {
-                gate.count_tokens(
-                    &hold.account,
-                    record.counts.usage.total(),
-                    server_time(record.at),
-                );
+            if let Some((tokens, at)) = used.filter(|_| hold.tokens > 0 && !is_repeat) {
+                gate.count_tokens(&hold.account, tokens, server_time(at));
             }
         }
 
         let mut undone = Batch::default();
         for row in booked.iter().filter(|_| !is_repeat) {
-            undone.add(Arc::new(rows::record(row)?));
+            undone.add(rows::record(row)?);
         }
         let mut spent = BTreeMap::new();
         for (period, row) in periods.iter().zip(&accounts) {
@@ -214,7 +210,7 @@ impl Process {
 fn judge(
     claims: &[Claim],
     now: Millis,
-    spent: &BTreeMap<(Arc<str>, Day), Microdollars>,
+    spent: &BTreeMap<(SmolStr, Day), Microdollars>,
     gate: &mut Gate,
     own: &mut Holdings,
 ) -> Vec<Verdict> {
@@ -232,7 +228,7 @@ fn judge(
 }
 
 /// The days whose spend matters to a claim: none if it has no budget.
-fn period(claim: &Claim) -> (Arc<str>, Day) {
+fn period(claim: &Claim) -> (SmolStr, Day) {
     (claim.hold.account.clone(), claim.budget.map_or(Day(u32::MAX), |budget| budget.since))
 }
 

@@ -30,8 +30,8 @@ struct Waiting {
 #[derive(Default)]
 pub(super) struct Changes {
     pub batch: Batch,
-    /// Each with the record of its call, unless that never ran.
-    pub releases: Vec<(Hold, Option<Arc<Record>>)>,
+    /// Each with the tokens that its call used and when it ended, unless it never ran.
+    pub releases: Vec<(Hold, Option<(u64, Millis)>)>,
     pub checkpoints: Checkpoints,
     /// Once these are applied, a call of this process still has a checkpoint.
     pub leaves_checkpoints: bool,
@@ -84,9 +84,10 @@ impl Queue {
         answer.await.context("the store has stopped")?
     }
 
-    pub fn settle(&self, holds: &[Hold], record: Arc<Record>) {
+    pub fn settle(&self, holds: &[Hold], record: Record) {
         let Waiting { changes, checkpointed, .. } = &mut *self.waiting.lock();
-        changes.releases.extend(holds.iter().map(|hold| (hold.clone(), Some(record.clone()))));
+        let used = Some((record.counts.usage.total(), record.at));
+        changes.releases.extend(holds.iter().map(|hold| (hold.clone(), used)));
         if checkpointed.remove(&record.id) {
             changes.checkpoints.insert(record.id, None);
         }
@@ -96,7 +97,7 @@ impl Queue {
         signal.notify_one();
     }
 
-    pub fn checkpoint(&self, record: Arc<Record>) {
+    pub fn checkpoint(&self, record: Record) {
         let Waiting { changes, checkpointed, .. } = &mut *self.waiting.lock();
         checkpointed.insert(record.id);
         changes.checkpoints.insert(record.id, Some(record));

@@ -1,7 +1,5 @@
 //! Clears up after dead processes, and keeps the audit log within its bounds.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::link::{LONG_TIMEOUT, Link, Step, TIMEOUT};
@@ -42,7 +40,7 @@ pub(super) async fn end_lapsed(link: &Link, retention: Retention) -> Result<()> 
     let ids = lapsed.iter().map(|row| row.try_get(0)).collect::<Result<Vec<String>, _>>()?;
     let mut batch = Batch::default();
     for row in session.query(Step::new(TAKE_RUNNING).with(ids.clone())).await? {
-        batch.add(Arc::new(rows::record(&row)?));
+        batch.add(rows::record(&row)?);
     }
     let mut steps = Vec::from([DROP_HOLDS, END_LEASES].map(|sql| Step::new(sql).with(ids.clone())));
     rows::add(&batch, 1, &mut steps);

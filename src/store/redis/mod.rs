@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 
 use self::layout::{
     COST_COLUMN, arguments, cache_keys, hold_member, name, usage_pattern, usage_row,
@@ -291,14 +292,14 @@ impl Accounts for Redis {
         Ok(verdicts)
     }
 
-    fn settle(&self, holds: &[Hold], record: Arc<Record>) {
+    fn settle(&self, holds: &[Hold], record: Record) {
         // Under one lock, so that an admission sees the cost both queued and counted, or neither.
         let mut seen = self.seen.lock();
         seen.add(&record);
         self.outbox.push(holds, Some(record));
     }
 
-    fn checkpoint(&self, record: Arc<Record>) {
+    fn checkpoint(&self, record: Record) {
         self.outbox.checkpoint(record);
     }
 
@@ -383,7 +384,7 @@ impl Totals for Redis {
             scan.arg(cursor).arg("MATCH").arg(name("spend:", "*")).arg("COUNT").arg(PAGE);
             let (next, keys): (u64, Vec<String>) = self.command(&scan).await?;
             for key in keys {
-                let account: Arc<str> = key.strip_prefix(&prefix).unwrap_or(&key).into();
+                let account: SmolStr = key.strip_prefix(&prefix).unwrap_or(&key).into();
                 let days: HashMap<String, i64> = self.command(cmd("HGETALL").arg(&key)).await?;
                 // One field is no day, but their total.
                 for (day, cost) in days {

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use redis::Script;
 use serde::Serialize;
 use serde_json::json;
+use smol_str::SmolStr;
 use tokio::runtime::Handle;
 
 use super::layout::{arguments, booking, hold_member};
@@ -59,7 +60,7 @@ struct Sender {
 
 #[derive(Serialize)]
 struct Release {
-    account: Arc<str>,
+    account: SmolStr,
     hold: String,
     second: u64,
     tokens: String,
@@ -88,7 +89,7 @@ impl Outbox {
         self.wake_renewer(&mut waiting);
     }
 
-    pub fn checkpoint(self: &Arc<Self>, record: Arc<Record>) {
+    pub fn checkpoint(self: &Arc<Self>, record: Record) {
         let mut waiting = self.waiting.lock();
         waiting.checkpointed.insert(record.id);
         waiting.checkpoints.insert(record.id, Some(record));
@@ -97,7 +98,7 @@ impl Outbox {
     }
 
     /// Queues the release of holds, a record, or both as one step.
-    pub fn push(self: &Arc<Self>, holds: &[Hold], record: Option<Arc<Record>>) {
+    pub fn push(self: &Arc<Self>, holds: &[Hold], record: Option<Record>) {
         let (second, tokens) =
             record.as_ref().map_or((0, 0), |it| (it.at.second(), it.counts.usage.total()));
         let mut waiting = self.waiting.lock();

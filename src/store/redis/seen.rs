@@ -1,7 +1,8 @@
 //! What this process last saw in Redis, to write back if Redis loses it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use crate::chat::Microdollars;
 use crate::store::{Budget, Claim, Day, Hold, Record, RequestId, Snapshot};
@@ -13,7 +14,7 @@ pub(super) struct Seen {
     /// Made up by the first admission that finds none, and so new whenever Redis is emptied.
     pub epoch: Option<String>,
     /// For each account with a budget.
-    spend: HashMap<Arc<str>, Spend>,
+    spend: HashMap<SmolStr, Spend>,
 }
 
 /// The least that an account has spent since a day.
@@ -37,7 +38,7 @@ impl Seen {
     /// For each account that has spent, a claim that checks its spend and is never granted.
     pub fn probes(&self) -> Vec<Claim> {
         let (id, none) = (RequestId::new(), Microdollars(0));
-        let probe = |(account, spend): (&Arc<str>, &Spend)| Claim {
+        let probe = |(account, spend): (&SmolStr, &Spend)| Claim {
             hold: Hold { id, account: account.clone(), tokens: 0, cost: none },
             rpm: None,
             tpm: None,

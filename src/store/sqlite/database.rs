@@ -71,14 +71,14 @@ impl Database {
                      cache_read = cache_read + ?10, cache_write = cache_write + ?11, output = output + ?12,
                      reasoning = reasoning + ?13, cost = cost + ?14, saved = saved + ?15",
                 )?
-                .execute(params![row.key, row.day.0, row.model, team, user, tags, a, b, c, d, e, f, g, h, i])?;
+                .execute(params![&*row.key, row.day.0, &*row.model, team, user, tags, a, b, c, d, e, f, g, h, i])?;
         }
         for ((account, day), cost) in &batch.spend {
             transaction
                 .prepare_cached(
                     "INSERT INTO spend VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET cost = cost + ?3",
                 )?
-                .execute(params![account, day.0, signed(cost.0)])?;
+                .execute(params![&**account, day.0, signed(cost.0)])?;
         }
         if retention.records > 0 {
             let mut insert =

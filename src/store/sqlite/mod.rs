@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
+use smol_str::SmolStr;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -171,7 +172,9 @@ fn write(database: &mut Database, books: &Mutex<Books>) -> Result<u32> {
     }
     let now = batch.records.back().map(|newest| newest.at).unwrap_or_default();
     // Busy accounts are kept fresh here, so that their calls never wait for the file.
-    for account in FxHashSet::from_iter(batch.records.iter().flat_map(|it| it.accounts())) {
+    let mut accounts = FxHashSet::default();
+    for account in batch.records.iter().flat_map(Record::accounts).filter(|it| accounts.insert(*it))
+    {
         let since = books.lock().gate.spend(account).map(|spend| spend.since);
         since.map(|since| read_spend(database, books, account, since, now)).transpose()?;
     }
@@ -181,7 +184,7 @@ fn write(database: &mut Database, books: &Mutex<Books>) -> Result<u32> {
 fn read_spend(
     database: &Database,
     books: &Mutex<Books>,
-    account: &Arc<str>,
+    account: &SmolStr,
     since: Day,
     now: Millis,
 ) -> Result<()> {
@@ -219,7 +222,7 @@ impl Accounts for Sqlite {
         Ok(self.0.books.lock().gate.admit(claims, now))
     }
 
-    fn settle(&self, holds: &[Hold], record: Arc<Record>) {
+    fn settle(&self, holds: &[Hold], record: Record) {
         let mut books = self.0.books.lock();
         books.gate.settle(holds, &record);
         if books.checkpointed.remove(&record.id) {
@@ -229,7 +232,7 @@ impl Accounts for Sqlite {
         self.wake_writer(books);
     }
 
-    fn checkpoint(&self, record: Arc<Record>) {
+    fn checkpoint(&self, record: Record) {
         let mut books = self.0.books.lock();
         books.checkpointed.insert(record.id);
         books.checkpoints.insert(record.id, Some(record));
@@ -240,7 +243,7 @@ impl Accounts for Sqlite {
         let left = self.run(|database, _| database.running()).await?;
         for record in left.into_iter().filter(|record| is_ours(&record.key)) {
             self.0.books.lock().checkpointed.insert(record.id);
-            self.settle(&[], Arc::new(record));
+            self.settle(&[], record);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! One HTTP exchange with a provider, with each way that it can fail turned into a failure.
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use tokio::time::timeout;
 
 use super::replies;
 use crate::chat::{Fault, FaultKind};
+use crate::deadline;
 use crate::http::{Body, Client, read_body};
 use crate::llm::provider::{self, Endpoint, Upstream};
 use crate::router::backend::Attempt;
@@ -74,22 +76,24 @@ impl Exchange<'_> {
             request.headers_mut().insert(TRACEPARENT, parent);
         }
         let sent_at = Instant::now();
-        let mut sending = std::pin::pin!(self.http.send(request));
+        let mut sending = pin!(self.http.send(request));
         let Ok(response) = timeout(time_limit(upstream), &mut sending).await else {
             return Err(match written_at.get() {
                 Some(_) => Failure::unanswered(timed_out(upstream)),
                 None => timed_out(upstream).into(),
             });
         };
-        let has_worked = written_at.get().is_some_and(|at| at.elapsed() >= LEAST_WORK);
+        let has_worked = || written_at.get().is_some_and(|at| at.elapsed() >= LEAST_WORK);
         let response = response.map_err(|error| {
             let fault = Fault::upstream(format!("the provider `{name}` did not answer: {error:#}"));
-            if has_worked { Failure::unanswered(fault) } else { fault.into() }
+            if has_worked() { Failure::unanswered(fault) } else { fault.into() }
         })?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
             return Ok((head.headers, ResponseBody { body, upstream: upstream.clone(), sent_at }));
         }
+        // Something on the way has given up on the model. 524 is Cloudflare's word for it.
+        let was_given_up = matches!(head.status.as_u16(), 408 | 504 | 524) && has_worked();
         let body = timeout(ERROR_TIMEOUT, read_body(body, ERROR_LIMIT)).await;
         let body = body.ok().and_then(Result::ok).unwrap_or_default();
         let fault = upstream.fault(head.status, &head.headers, &body);
@@ -98,8 +102,7 @@ impl Exchange<'_> {
         let body = is_relayed.then(|| upstream.redact(body));
         let reply = ErrorReply { headers: relayed(&head.headers), body };
         let mut failure = Failure::answered(fault, head.status, reply);
-        // Something on the way has given up on the model. 524 is Cloudflare's word for it.
-        if has_worked && matches!(head.status.as_u16(), 408 | 504 | 524) {
+        if was_given_up {
             (failure.recovery, failure.is_billed) = (Recovery::FailOver, true);
         }
         if failure.recovery != Recovery::Final {
@@ -120,30 +123,29 @@ impl ResponseBody {
     /// As [`next`](Self::next), before a stream's first event. Any byte, even a comment's, shows
     /// that the provider is alive and starts its `timeout` again.
     pub async fn next_opening(&mut self) -> Result<Option<Bytes>, Failure> {
-        match timeout(time_limit(&self.upstream), self.next()).await {
-            Ok(next) => Ok(next?),
-            Err(_) => Err(Failure::unanswered(timed_out(&self.upstream))),
-        }
+        let limit = time_limit(&self.upstream);
+        let next = deadline::within(|| limit, pin!(self.next())).await;
+        Ok(next.ok_or_else(|| Failure::unanswered(timed_out(&self.upstream)))??)
     }
 
     /// As [`next`](Self::next), unless nothing comes for `idle_timeout`.
     pub async fn next_within(&mut self, idle_timeout: Duration) -> Result<Option<Bytes>, Fault> {
-        let next = timeout(idle_timeout, self.next()).await;
-        next.unwrap_or_else(|_| Err(self.fell_silent(idle_timeout)))
+        let next = deadline::within(|| idle_timeout, pin!(self.next())).await;
+        next.unwrap_or_else(|| Err(self.fell_silent(idle_timeout)))
     }
 
     /// Reads past the last event, so that the connection can be used again.
     pub async fn drain(&mut self) {
         let to_end = async { while let Ok(Some(_)) = self.next().await {} };
-        let _ = timeout(LINGER, to_end).await;
+        deadline::within(|| LINGER, pin!(to_end)).await;
     }
 
     pub async fn whole(self) -> Result<Bytes, Failure> {
         let Self { body, upstream, sent_at } = self;
-        let left = time_limit(&upstream).saturating_sub(sent_at.elapsed());
-        match timeout(left, replies::read(body)).await {
-            Ok(read) => read.map_err(|error| Failure::cut_off(broke_off(&upstream, &error))),
-            Err(_) => Err(Failure::unanswered(timed_out(&upstream))),
+        let left = || time_limit(&upstream).saturating_sub(sent_at.elapsed());
+        match deadline::within(left, pin!(replies::read(body))).await {
+            Some(read) => read.map_err(|error| Failure::cut_off(broke_off(&upstream, &error))),
+            None => Err(Failure::unanswered(timed_out(&upstream))),
         }
     }
 
