@@ -56,12 +56,13 @@ pub async fn run(home: Home, env: Env, options: Options) -> Result<()> {
         // That was the last of start-up, whose heap is free now.
         crate::footprint::shrink();
     });
-    tokio::select! {
-        () = listeners.accept(&daemon, &connections) => {}
-        () = signal => tracing::info!("stopping"),
-    }
+    // In a task, so that a client is served on the thread that accepts it.
+    let accepting = tokio::spawn(listeners.accept(daemon.clone(), connections.clone()));
+    signal.await;
+    tracing::info!("stopping");
 
-    drop(listeners);
+    accepting.abort();
+    let _ = accepting.await;
     stop.cancel();
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, daemon.sessions.shutdown()).await;
     daemon.closed.cancel();

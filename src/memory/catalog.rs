@@ -1,6 +1,6 @@
 //! The index over some folders of entries. It holds names and terms; text is read when it is wanted.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::panic::resume_unwind;
@@ -10,6 +10,7 @@ use std::thread;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Mutex;
 
 use super::Entry;
@@ -32,14 +33,14 @@ pub struct SharedCatalog {
 
 pub struct Catalog {
     folders: Vec<(PathBuf, Option<Watch>)>,
-    pub files: HashMap<Arc<Path>, Indexed>,
+    pub files: FxHashMap<Arc<Path>, Indexed>,
     /// Files that are symbolic links. The watch does not see their targets change.
     links: HashSet<Arc<Path>>,
     unreadable: BTreeMap<Arc<Path>, String>,
     /// The folders that were not there at the last look.
     missing: HashSet<PathBuf>,
     /// Every turn shows all that its conversation has recalled. Kept until any entry changes.
-    quotes: HashMap<String, String>,
+    quotes: FxHashMap<String, Arc<str>>,
     pub index: Index<Arc<Path>>,
     pub vectors: Vectors,
 }
@@ -58,11 +59,11 @@ impl SharedCatalog {
     pub fn new(store: &Path, folders: impl Iterator<Item = PathBuf>) -> Self {
         let catalog = Catalog {
             folders: folders.map(|folder| (folder, None)).collect(),
-            files: HashMap::new(),
+            files: FxHashMap::default(),
             links: HashSet::new(),
             unreadable: BTreeMap::new(),
             missing: HashSet::new(),
-            quotes: HashMap::new(),
+            quotes: FxHashMap::default(),
             index: Index::default(),
             vectors: Vectors::new(store),
         };
@@ -86,7 +87,7 @@ impl SharedCatalog {
 impl Catalog {
     /// Brings the index up to date with the folders.
     pub fn catch_up(&mut self) -> Result<()> {
-        let mut changed = BTreeSet::new();
+        let mut changed = Vec::<Arc<Path>>::new();
         let mut failure = None;
         for at in 0..self.folders.len() {
             let (folder, watch) = &self.folders[at];
@@ -106,19 +107,21 @@ impl Catalog {
             }
         }
         changed.extend(self.links.iter().filter(|file| self.has_changed(file)).cloned());
-        self.load(changed.into_iter().collect());
+        // Bytes compare much faster than paths.
+        changed.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        changed.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
+        self.load(changed);
         failure.map_or(Ok(()), Err)
     }
 
     /// The files of `folder` that have changed, come or gone.
     fn rescan(&self, folder: &Path) -> Result<Vec<Arc<Path>>> {
-        let mut files = BTreeSet::<Arc<Path>>::new();
+        let mut files = FxHashSet::<Arc<Path>>::default();
         match fs::read_dir(folder) {
             Ok(listing) => files.extend(listing.flatten().map(|file| file.path().into())),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => bail!("cannot read {}: {error}", folder.display()),
         }
-        // Bytes compare much faster than paths.
         let prefix = folder.as_os_str().as_encoded_bytes();
         let known = self.files.keys().chain(self.unreadable.keys());
         files.extend(
@@ -133,21 +136,21 @@ impl Catalog {
 
     /// Indexes `files` as they are now, which may be gone.
     fn load(&mut self, files: Vec<Arc<Path>>) {
-        if !files.is_empty() {
-            self.quotes.clear();
+        if files.is_empty() {
+            return;
         }
-        let scanned = read_all(&files);
+        self.quotes.clear();
+        self.index.remove(files.iter().filter_map(|file| Some(self.files.remove(file)?.document)));
+        self.files.reserve(files.len());
+        let (scanned, mut index) = (read_all(&files), self.index.add());
         for (file, ScannedFile { is_link, content }) in files.into_iter().zip(scanned) {
-            if let Some(old) = self.files.remove(&file) {
-                self.index.remove(old.document);
-            }
             self.links.remove(&file);
             self.links.extend(is_link.then(|| file.clone()));
             let reported = self.unreadable.remove(&file).is_some();
             match content {
                 None => {}
                 Some(Ok((name, digest, stamp, weights))) => {
-                    let document = self.index.insert(file.clone(), weights);
+                    let document = index.insert(file.clone(), weights);
                     self.files.insert(file, Indexed { name, digest, stamp, document });
                 }
                 Some(Err(error)) => {
@@ -162,7 +165,8 @@ impl Catalog {
 
     /// `None` for any file that is not one of its entries.
     pub fn read(&self, file: &Path) -> Option<Entry> {
-        Entry::read(self.files.get_key_value(file)?.0).ok()
+        let (file, known) = self.files.get_key_value(file)?;
+        Entry::read_as_of(file, known.stamp.0).ok()
     }
 
     /// What `quote` makes of `reference`, or made of it before.
@@ -170,14 +174,16 @@ impl Catalog {
         &mut self,
         reference: &str,
         quote: impl FnOnce(&Self) -> Option<String>,
-    ) -> Option<String> {
-        if !self.quotes.contains_key(reference) {
-            if self.quotes.len() == MAX_QUOTES {
-                self.quotes.clear();
-            }
-            self.quotes.insert(reference.to_owned(), quote(self)?);
+    ) -> Option<Arc<str>> {
+        if let Some(known) = self.quotes.get(reference) {
+            return Some(known.clone());
         }
-        self.quotes.get(reference).cloned()
+        if self.quotes.len() == MAX_QUOTES {
+            self.quotes.clear();
+        }
+        let quoted = Arc::<str>::from(quote(self)?);
+        self.quotes.insert(reference.to_owned(), quoted.clone());
+        Some(quoted)
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -225,13 +231,15 @@ impl ScannedFile {
         if !is_markdown || file.as_encoded_bytes().starts_with(b".") {
             return Self::default();
         }
-        let content = stamp(path).map(|stamp| {
-            let entry = Entry::read(path)?;
+        let Ok(metadata) = path.symlink_metadata() else { return Self::default() };
+        let is_link = metadata.is_symlink();
+        let content = if is_link { stamp(path) } else { stamp_of(&metadata) }.map(|stamp| {
+            let entry = Entry::read_as_of(path, stamp.0)?;
             let weights = scale.weigh(&entry.search_text());
             let digest = Digest::of(&entry.prose());
             Ok((entry.name, digest, stamp, weights))
         });
-        Self { is_link: path.is_symlink(), content }
+        Self { is_link, content }
     }
 }
 
@@ -253,8 +261,11 @@ fn read_all(files: &[Arc<Path>]) -> Vec<ScannedFile> {
     })
 }
 
-/// `None` for anything but a regular file.
 fn stamp(path: &Path) -> Option<Stamp> {
-    let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
-    Some((metadata.modified().ok(), metadata.len()))
+    stamp_of(&path.metadata().ok()?)
+}
+
+/// `None` for anything but a regular file.
+fn stamp_of(metadata: &fs::Metadata) -> Option<Stamp> {
+    metadata.is_file().then(|| (metadata.modified().ok(), metadata.len()))
 }

@@ -1,6 +1,7 @@
 //! One memory and the file that holds it.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -55,6 +56,11 @@ impl Entry {
 
     /// A file without a header is an entry too, named after the file.
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_as_of(path, path.metadata().and_then(|it| it.modified()).ok())
+    }
+
+    /// For a caller that knows when the file was `modified`.
+    pub(super) fn read_as_of(path: &Path, modified: Option<SystemTime>) -> Result<Self> {
         let text = paths::read_text(path)?;
         let document = Document::parse(&text).ok();
         let field = |key| document.as_ref()?.text(key);
@@ -64,11 +70,7 @@ impl Entry {
             description: field("description").unwrap_or_default(),
             content: document.as_ref().map_or(text.trim(), |document| document.body).to_owned(),
             path: path.to_owned(),
-            modified: path
-                .metadata()
-                .and_then(|it| it.modified())
-                .ok()
-                .and_then(|it| it.try_into().ok()),
+            modified: modified.and_then(|it| it.try_into().ok()),
             by: field("by"),
         })
     }

@@ -54,8 +54,9 @@ impl History {
         limit: usize,
     ) -> Result<Vec<Passage>> {
         let (mut index, query) = (Index::default(), both_ends(query, QUERY_BYTES));
-        self.scan(asking, &query, Weights::shares_a_term_with, |passage, weights| {
-            index.insert(passage, weights);
+        let mut adding = index.add();
+        self.scan(asking, &query, Weights::shares_a_term_with, move |passage, weights| {
+            adding.insert(passage, weights);
         })?;
         Ok(index.search(&query, limit).into_iter().cloned().collect())
     }

@@ -28,7 +28,7 @@ pub use entry::Entry;
 pub use history::{History, Passage};
 pub use meaning::{Embedded, Embedder};
 use shelf::Folders;
-pub use shelf::{Access, Shelf};
+pub use shelf::{Access, Quotes, Shelf};
 
 /// Everyone's memories. They are read and written through a [`Shelf`].
 #[derive(Clone)]

@@ -38,10 +38,10 @@ pub fn rank<'c>(
     bar: Bar,
     limit: usize,
 ) -> Vec<&'c Path> {
-    let mut by_words = catalog.index.matches(query, FILLER, limit.max(SHORTLIST));
-    by_words.retain(|found| bar == Bar::Asked || !found.is_weak);
+    let by_words = catalog.index.matches(query, FILLER, limit.max(SHORTLIST));
+    let by_words = by_words.filter(|found| bar == Bar::Asked || !found.is_weak);
     let Some(meaning) = meaning else {
-        return by_words.iter().map(|found| &**found.value).collect();
+        return by_words.map(|found| &**found.value).take(limit).collect();
     };
     let closeness = |digest| catalog.vectors.get(digest).map(|pieces| meaning.closeness(pieces));
     let near = catalog.files.iter().filter_map(|(file, it)| Some((&**file, closeness(it.digest)?)));

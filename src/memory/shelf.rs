@@ -1,12 +1,12 @@
 //! The memories that one turn may read and change: its space's own, and those saved for everyone.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::catalog::{Catalog, SharedCatalog};
 use super::meaning::{self, Embedder, Meaning};
@@ -22,6 +22,9 @@ const ENTRIES: &str = "entries";
 const LOCAL: &str = "local";
 /// How much of one entry is recalled unasked.
 const RECALLED_BYTES: usize = 2_000;
+
+/// The text of recalled entries, by their references.
+pub type Quotes = FxHashMap<String, Arc<str>>;
 
 /// Who reads a shelf.
 #[derive(Clone, Default)]
@@ -140,18 +143,19 @@ impl Shelf {
     }
 
     /// What the entries behind these references say now, if they exist and are on this shelf.
-    pub async fn quotes(&self, references: Vec<String>) -> BTreeMap<String, String> {
+    pub async fn quotes(&self, references: Vec<String>) -> Quotes {
         let shelf = self.clone();
         let quote = move |catalog: &mut Catalog| {
             let folders = [shelf.home.memory().join(ENTRIES), shelf.home.root().to_owned()];
-            let quotes = references.into_iter().filter_map(|reference| {
+            let mut quotes = Quotes::with_capacity_and_hasher(references.len(), FxBuildHasher);
+            quotes.extend(references.into_iter().filter_map(|reference| {
                 let quote = |entry: Entry| entry.quote(&shelf.note(&entry), RECALLED_BYTES);
                 let quoted = catalog.quoted(&reference, |catalog| {
                     folders.iter().find_map(|it| catalog.read(&it.join(&reference))).map(quote)
                 })?;
                 Some((reference, quoted))
-            });
-            Ok(quotes.collect())
+            }));
+            Ok(quotes)
         };
         self.catalog.with(quote).await.unwrap_or_default()
     }

@@ -1,13 +1,12 @@
-//! A BM25 index that is updated one document at a time and whose query cost has a ceiling.
+//! A BM25 index that is updated in place and whose query cost has a ceiling.
 
 mod terms;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use bm25::{Embedder, EmbedderBuilder, Embedding, TokenEmbedding};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use rustc_hash::FxHashMap;
 use terms::Tokenizer;
 
 /// The length at which a document is neither favoured nor penalised. It is fixed, so that adding a
@@ -69,21 +68,21 @@ impl Weights {
     fn get(&self, term: u64) -> f32 {
         self.0.binary_search_by_key(&term, |term| term.index).map_or(0.0, |at| self.0[at].value)
     }
-
-    fn postings(&self, document: DocumentId) -> impl Iterator<Item = (u64, Posting)> {
-        let posting =
-            move |weight: f32| Posting { weight_bits: Reverse(weight.to_bits()), document };
-        self.0.iter().map(move |term| (term.index, posting(term.value)))
-    }
 }
 
 /// Finds values of `T` by the text that each was inserted with.
 pub struct Index<T> {
     /// `bm25::Scorer` scores every document that shares a term with the query, which for a common
-    /// word is all of them. These lists let a query stop after a term's best documents.
-    postings: FxHashMap<u64, BTreeSet<Posting>>,
+    /// word is all of them. These sorted lists let a query stop after a term's best documents.
+    postings: FxHashMap<u64, Vec<Posting>>,
     documents: FxHashMap<DocumentId, (T, Weights)>,
     next: u32,
+}
+
+/// Takes new documents. The lists that they join are sorted once, when it is dropped.
+pub struct Adding<'a, T> {
+    index: &'a mut Index<T>,
+    terms: FxHashSet<u64>,
 }
 
 pub struct Match<'a, T> {
@@ -97,7 +96,7 @@ pub struct Match<'a, T> {
 /// A term of a query that some document has.
 struct Wanted<'a> {
     term: u64,
-    postings: &'a BTreeSet<Posting>,
+    postings: &'a [Posting],
     /// BM25's inverse document frequency.
     rarity: f32,
 }
@@ -108,22 +107,42 @@ impl<T> Default for Index<T> {
     }
 }
 
-impl<T> Index<T> {
+impl<T> Adding<'_, T> {
     pub fn insert(&mut self, value: T, weights: Weights) -> DocumentId {
-        let document = DocumentId(self.next);
-        self.next += 1;
-        for (term, posting) in weights.postings(document) {
-            self.postings.entry(term).or_default().insert(posting);
+        let document = DocumentId(self.index.next);
+        self.index.next += 1;
+        for term in &weights.0 {
+            let posting = Posting { weight_bits: Reverse(term.value.to_bits()), document };
+            self.index.postings.entry(term.index).or_default().push(posting);
+            self.terms.insert(term.index);
         }
-        self.documents.insert(document, (value, weights));
+        self.index.documents.insert(document, (value, weights));
         document
     }
+}
 
-    pub fn remove(&mut self, document: DocumentId) {
-        let Some((_, weights)) = self.documents.remove(&document) else { return };
-        for (term, posting) in weights.postings(document) {
+impl<T> Drop for Adding<'_, T> {
+    fn drop(&mut self) {
+        for term in &self.terms {
+            // The stable sort takes linear time over the part that is sorted already.
+            self.index.postings.entry(*term).and_modify(|postings| postings.sort());
+        }
+    }
+}
+
+impl<T> Index<T> {
+    pub fn add(&mut self) -> Adding<'_, T> {
+        Adding { index: self, terms: FxHashSet::default() }
+    }
+
+    pub fn remove(&mut self, documents: impl IntoIterator<Item = DocumentId>) {
+        let gone = FxHashSet::from_iter(documents);
+        let removed = gone.iter().filter_map(|document| self.documents.remove(document));
+        let terms = removed.flat_map(|(_, weights)| weights.0).map(|term| term.index);
+        for term in FxHashSet::from_iter(terms) {
             let Some(postings) = self.postings.get_mut(&term) else { continue };
-            if postings.remove(&posting) && postings.is_empty() {
+            postings.retain(|posting| !gone.contains(&posting.document));
+            if postings.is_empty() {
                 self.postings.remove(&term);
             }
         }
@@ -131,37 +150,44 @@ impl<T> Index<T> {
 
     /// The best matches, best first. Of two equal ones, the first inserted comes first.
     pub fn search(&self, query: &str, limit: usize) -> Vec<&T> {
-        self.matches(query, "", limit).into_iter().map(|found| found.value).collect()
+        self.matches(query, "", limit).map(|found| found.value).collect()
     }
 
     /// As [`Index::search`]. The words of `filler` count as common, however few documents have them.
-    pub fn matches(&self, query: &str, filler: &str, limit: usize) -> Vec<Match<'_, T>> {
-        if self.documents.is_empty() {
-            return Vec::new();
-        }
+    pub fn matches<'a>(
+        &'a self,
+        query: &str,
+        filler: &str,
+        limit: usize,
+    ) -> impl Iterator<Item = Match<'a, T>> + use<'a, T> {
         let scale = Scale::default();
-        let (asked, filler) = (scale.weigh(query), scale.weigh(filler));
+        let weigh = |text| scale.weigh(if self.documents.is_empty() { "" } else { text });
+        let (asked, filler) = (weigh(query), weigh(filler));
         let query = self.rarest_terms(&asked);
-        let score = |weights: &Weights| -> f32 {
-            query.iter().map(|wanted| wanted.rarity * weights.get(wanted.term)).sum()
-        };
-        let is_common = |wanted: &Wanted| {
-            let holders = wanted.postings.len();
-            filler.get(wanted.term) > 0.0
-                || (holders >= COMMON_FROM && holders * 2 > self.documents.len())
-        };
         let whole: f32 = query.iter().map(|wanted| wanted.rarity).sum();
-        let shortlist = best(estimate(&query), limit.max(SHORTLIST));
-        let scored =
-            shortlist.into_iter().filter_map(|id| Some((id, score(&self.documents.get(&id)?.1))));
-        let ranked = best(scored, limit);
-        let matches =
-            ranked.iter().filter_map(|id| self.documents.get(id)).map(|(value, weights)| {
-                let mut shared = query.iter().filter(|wanted| weights.get(wanted.term) > 0.0);
-                let is_weak = shared.clone().count() * 2 <= asked.0.len() && shared.all(is_common);
-                Match { value, strength: score(weights) / whole, is_weak }
-            });
-        matches.collect()
+        self.rank(&query, limit).into_iter().filter_map(move |(id, score)| {
+            let is_common = |wanted: &Wanted| {
+                let holders = wanted.postings.len();
+                filler.get(wanted.term) > 0.0
+                    || (holders >= COMMON_FROM && holders * 2 > self.documents.len())
+            };
+            let (value, weights) = self.documents.get(&id)?;
+            let mut shared = query.iter().filter(|wanted| weights.get(wanted.term) > 0.0);
+            let is_weak = shared.clone().count() * 2 <= asked.0.len() && shared.all(is_common);
+            Some(Match { value, strength: score / whole, is_weak })
+        })
+    }
+
+    fn rank(&self, query: &[Wanted], limit: usize) -> Vec<(DocumentId, f32)> {
+        let (estimates, are_exact) = estimate(query);
+        if are_exact {
+            return best(estimates, limit);
+        }
+        let score = |(id, _)| {
+            let (_, weights) = self.documents.get(&id)?;
+            Some((id, query.iter().map(|wanted| wanted.rarity * weights.get(wanted.term)).sum()))
+        };
+        best(best(estimates, limit.max(SHORTLIST)).into_iter().filter_map(score), limit)
     }
 
     fn rarest_terms(&self, query: &Weights) -> Vec<Wanted<'_>> {
@@ -178,9 +204,9 @@ impl<T> Index<T> {
     }
 }
 
-/// Partial scores from the head of each term's postings. Rare terms come first and leave what they
-/// do not spend to the common ones.
-fn estimate(query: &[Wanted]) -> FxHashMap<DocumentId, f32> {
+/// Partial scores from the head of each term's postings, and whether that was all of them. Rare
+/// terms come first and leave what they do not spend to the common ones.
+fn estimate(query: &[Wanted]) -> (FxHashMap<DocumentId, f32>, bool) {
     let postings: usize = query.iter().map(|wanted| wanted.postings.len()).sum();
     let mut scores = FxHashMap::default();
     scores.reserve(postings.min(POSTING_BUDGET));
@@ -193,20 +219,25 @@ fn estimate(query: &[Wanted]) -> FxHashMap<DocumentId, f32> {
                 rarity * f32::from_bits(posting.weight_bits.0);
         }
     }
-    scores
+    (scores, POSTING_BUDGET - budget == postings)
 }
 
 impl<T, S: AsRef<str>> FromIterator<(T, S)> for Index<T> {
     fn from_iter<I: IntoIterator<Item = (T, S)>>(documents: I) -> Self {
         let (mut index, scale) = (Self::default(), Scale::default());
+        let mut adding = index.add();
         for (value, text) in documents {
-            index.insert(value, scale.weigh(text.as_ref()));
+            adding.insert(value, scale.weigh(text.as_ref()));
         }
+        drop(adding);
         index
     }
 }
 
-fn best(scores: impl IntoIterator<Item = (DocumentId, f32)>, limit: usize) -> Vec<DocumentId> {
+fn best(
+    scores: impl IntoIterator<Item = (DocumentId, f32)>,
+    limit: usize,
+) -> Vec<(DocumentId, f32)> {
     let mut ranked: Vec<_> =
         scores.into_iter().map(|(id, score)| (Reverse(score.to_bits()), id)).collect();
     if ranked.len() > limit {
@@ -214,7 +245,7 @@ fn best(scores: impl IntoIterator<Item = (DocumentId, f32)>, limit: usize) -> Ve
         ranked.truncate(limit);
     }
     ranked.sort_unstable();
-    ranked.into_iter().map(|(_, id)| id).collect()
+    ranked.into_iter().map(|(Reverse(bits), id)| (id, f32::from_bits(bits))).collect()
 }
 
 /// The start of `text` in at most `bytes` bytes, with an ellipsis after it if there is more.
@@ -241,12 +272,12 @@ mod tests {
     fn a_removed_document_is_not_found_and_leaves_nothing_behind() {
         let mut index = Index::default();
         let ids: Vec<_> = (0..40)
-            .map(|n| index.insert(n, Scale::default().weigh(&format!("note topic{n}"))))
+            .map(|n| index.add().insert(n, Scale::default().weigh(&format!("note topic{n}"))))
             .collect();
-        index.remove(ids[3]);
+        index.remove([ids[3]]);
         assert!(index.search("topic3", 5).is_empty());
         assert_eq!(index.search("note", 100).len(), 39);
-        ids.into_iter().for_each(|id| index.remove(id));
+        index.remove(ids);
         assert!(index.postings.is_empty());
     }
 
@@ -255,10 +286,17 @@ mod tests {
         let text = |n| format!("project note red{} blue{}", n % 100, n / 100);
         let index: Index<_> = (0..10_000).map(|n| (n, text(n))).collect();
         assert!(
-            estimate(&index.rarest_terms(&Scale::default().weigh("project note"))).len()
+            estimate(&index.rarest_terms(&Scale::default().weigh("project note"))).0.len()
                 <= POSTING_BUDGET
         );
         assert_eq!(index.search("project note red76 blue98", 1), [&9876]);
+    }
+
+    #[test]
+    fn a_document_added_later_is_found_in_lists_that_are_too_long_to_read() {
+        let mut index: Index<_> = (0..5_000).map(|n| (n, "crab sand tide rock")).collect();
+        index.add().insert(5_000, Scale::default().weigh("crab crab"));
+        assert_eq!(index.search("crab", 2), [&5_000, &0]);
     }
 
     #[test]

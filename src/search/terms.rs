@@ -1,8 +1,9 @@
 //! Turns text in any script into search terms.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::HashMap;
 
+use foldhash::HashMap;
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -35,39 +36,50 @@ enum Class {
 pub struct Tokenizer(RefCell<HashMap<String, Option<String>>>);
 
 impl Tokenizer {
-    fn term(&self, word: String) -> Option<String> {
+    fn term(&self, word: &str) -> Option<String> {
         let mut known = self.0.borrow_mut();
+        if let Some(term) = known.get(word) {
+            return term.clone();
+        }
         if known.len() >= REMEMBERED_WORDS {
             known.clear();
         }
-        known.entry(word).or_insert_with_key(|word| stem(word)).clone()
+        known.entry(word.to_owned()).or_insert(stem(word)).clone()
+    }
+
+    /// `after` is the text that follows the word.
+    fn push_word(&self, word: &str, after: &str, terms: &mut Vec<String>) {
+        // `C`, `C++` and `C#` are three words.
+        let mark = ["++", "#"].into_iter().find(|mark| after.starts_with(mark));
+        terms.extend(match mark.filter(|_| word.chars().count() == 1) {
+            Some(mark) => self.term(&[word, mark].concat()),
+            None => self.term(word),
+        });
+        let pairs = word.chars().zip(word.char_indices().skip(1));
+        let humps = pairs.filter(|(a, (_, b))| b.is_uppercase() && a.is_lowercase());
+        let mut start = 0;
+        for (_, (end, _)) in humps {
+            terms.extend(self.term(&word[start..end]));
+            start = end;
+        }
+        if start > 0 {
+            terms.extend(self.term(&word[start..]));
+        }
     }
 }
 
 impl bm25::Tokenizer for Tokenizer {
     /// The terms of `text`, in order and with repeats.
     fn tokenize(&self, text: &str) -> Vec<String> {
-        let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { fold(text) };
-        let mut terms = Vec::new();
-        let mut runs = chars.chunk_by(|&a, &b| class(a) == class(b)).peekable();
-        while let Some(run) = runs.next() {
-            match run.first().map_or(Class::Separator, |&c| class(c)) {
+        let text = if text.is_ascii() { Cow::from(text) } else { fold(text).into() };
+        let (mut terms, mut rest) = (Vec::new(), &*text);
+        while let Some(kind) = rest.chars().next().map(class) {
+            let run;
+            (run, rest) = rest.split_at(rest.find(|c| class(c) != kind).unwrap_or(rest.len()));
+            match kind {
                 Class::Separator => {}
-                Class::Unspaced => push_grams(&String::from_iter(run), &mut terms),
-                Class::Letter => {
-                    let mut word = String::from_iter(run);
-                    // `C`, `C++` and `C#` are three words.
-                    match runs.peek() {
-                        Some(['+', '+', ..]) if run.len() == 1 => word += "++",
-                        Some(['#', ..]) if run.len() == 1 => word += "#",
-                        _ => {}
-                    }
-                    terms.extend(self.term(word));
-                    let humps = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
-                    for hump in humps.filter(|hump| hump.len() < run.len()) {
-                        terms.extend(self.term(String::from_iter(hump)));
-                    }
-                }
+                Class::Unspaced => push_grams(run, &mut terms),
+                Class::Letter => self.push_word(run, rest, &mut terms),
             }
         }
         terms
@@ -76,7 +88,7 @@ impl bm25::Tokenizer for Tokenizer {
 
 /// Evens out compatibility forms, and drops the marks that people leave out when they type:
 /// accents, Hebrew and Arabic vowels, and invisible hyphens.
-fn fold(text: &str) -> Vec<char> {
+fn fold(text: &str) -> String {
     let optional = |c: &char| {
         matches!(c, '\u{300}'..='\u{305}' | '\u{307}'..='\u{36f}' | '\u{5b0}'..='\u{5bd}'
             | '\u{64b}'..='\u{652}' | '\u{ad}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}')
@@ -85,7 +97,10 @@ fn fold(text: &str) -> Vec<char> {
 }
 
 fn class(c: char) -> Class {
-    if !c.is_alphanumeric() && (c.is_ascii() || !is_combining_mark(c)) {
+    if c.is_ascii() {
+        return if c.is_ascii_alphanumeric() { Class::Letter } else { Class::Separator };
+    }
+    if !c.is_alphanumeric() && !is_combining_mark(c) {
         return Class::Separator;
     }
     // Thai, Lao and Tibetan; Myanmar; Khmer; kana.

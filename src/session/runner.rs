@@ -1,6 +1,5 @@
 //! Gives a turn what it runs on: the agent's model, instructions, tools, skills and memories.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -13,7 +12,7 @@ use crate::blocking;
 use crate::chat::{Block, Content, Message, Role, ToolCall, ToolResult};
 use crate::config::{Agent, LiveConfig};
 use crate::event::{CallReport, Ending, Event, Failure, Person, Report, Sink};
-use crate::memory::{Memory, Shelf};
+use crate::memory::{Memory, Quotes, Shelf};
 use crate::paths::Home;
 use crate::people::People;
 use crate::router::Router;
@@ -121,7 +120,7 @@ impl Runner {
             None => vec![budget.clone() as _, snapshot.clone() as _],
         };
         let assembled = self.assemble(setting, open, host, parent, stages, budget.clone());
-        let mut report = match stop.run(assembled).await {
+        let mut report = match stop.run(Box::pin(assembled)).await {
             Ok(Ok(turn)) => {
                 trace::within(span.as_ref().map(Span::as_parent), Box::pin(turn.run()).as_mut())
                     .await
@@ -217,7 +216,7 @@ impl Runner {
             system: blocking::here(|| turn::system_text(&self.home, context, &skills, &overview)),
             tools,
             thinking: context.agent.thinking,
-            memories: BTreeMap::new(),
+            memories: Quotes::default(),
         }
     }
 
@@ -291,7 +290,7 @@ impl turn::Tools for Dispatched {
 }
 
 impl turn::Memories for Shelf {
-    fn quotes(&self, files: Vec<String>) -> BoxFuture<'_, BTreeMap<String, String>> {
+    fn quotes(&self, files: Vec<String>) -> BoxFuture<'_, Quotes> {
         Box::pin(Shelf::quotes(self, files))
     }
 }

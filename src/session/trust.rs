@@ -22,6 +22,9 @@ pub struct Found {
 /// lapsed is said in each, since a guard that the user counts on no longer runs.
 pub async fn project_settings(home: Home, env: Env, cwd: PathBuf, is_first: bool) -> Found {
     let find = move || -> Result<Found> {
+        if !is_first && home.trusted().try_exists().is_ok_and(|exists| !exists) {
+            return Ok(Found::default());
+        }
         let files = ProjectFiles::read(&cwd)?;
         let names = files.files.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" and ");
         let notice = match files.trust(&home)? {

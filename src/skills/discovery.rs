@@ -36,10 +36,11 @@ pub fn roots(home: &Home, config: &Config) -> Vec<Root> {
 /// They come last, so that a cloned repository cannot replace a skill of the user's.
 pub fn add_project(roots: &mut Vec<Root>, cwd: &Path) {
     let folders = paths::project_folders(cwd);
-    let Some(bounds) = folders.last().and_then(|root| root.canonicalize().ok()) else { return };
-    for folder in folders.iter().flat_map(|folder| IN_PROJECT.map(|name| folder.join(name))) {
+    let candidates = folders.iter().flat_map(|folder| IN_PROJECT.map(|name| folder.join(name)));
+    for folder in candidates.filter(|folder| folder.is_dir()) {
+        let Some(bounds) = folders.last().and_then(|root| root.canonicalize().ok()) else { return };
         if roots.iter().all(|root| root.folder != folder) {
-            roots.push(Root { bounds: Some(bounds.clone()), ..Root::new(folder, Origin::Project) });
+            roots.push(Root { bounds: Some(bounds), ..Root::new(folder, Origin::Project) });
         }
     }
 }

@@ -53,7 +53,7 @@ impl Listeners {
     }
 
     /// Serves clients until it is dropped.
-    pub async fn accept(&self, daemon: &Arc<Daemon>, connections: &TaskTracker) {
+    pub async fn accept(self, daemon: Arc<Daemon>, connections: TaskTracker) {
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept_unix() => accepted.map(|stream| {

@@ -129,8 +129,7 @@ async fn submit(sessions: &Sessions, mut message: wire::StreamMsg) -> Result<Sub
     let speaking = Speaking::of(sessions, &message)?;
     let prompt = speaking.prompt();
     voice::transcribe(sessions, &prompt.person, &mut message).await?;
-    let (target, submission) =
-        blocking::run(|| read(message, prompt)).await.map_err(bad_request)?;
+    let (target, submission) = blocking::here(|| read(message, prompt)).map_err(bad_request)?;
     // A client that passes on what others write cannot be led into another sender's conversation.
     if let (Some(sender), Target::Id(_) | Target::File(_)) = (sender, &target) {
         let place = sessions.locate(target.clone()).await?;

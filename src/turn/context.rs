@@ -1,7 +1,5 @@
 //! What the model is shown: a prefix that stays the same from turn to turn, then the conversation.
 
-use std::collections::BTreeMap;
-
 use futures_util::future::BoxFuture;
 use jiff::tz::TimeZone;
 
@@ -9,6 +7,7 @@ use super::media;
 use crate::chat::{Block, CacheMark, Content, Effort, Message, Reasoning, Request, Tool};
 use crate::event::{Origin, Role};
 use crate::llm::dialect::estimate_tokens;
+use crate::memory::Quotes;
 use crate::transcript::{Entry, Log};
 
 const PLAN_MODE: &str = "\nPlan mode: nothing can be changed. Find out what you need, and reply with a \
@@ -17,7 +16,7 @@ const PLAN_MODE_ENDED: &str = "\nPlan mode is over: you may change things now.";
 
 /// A conversation stores which memories were recalled, and never what they say.
 pub trait Memories: Send + Sync {
-    fn quotes(&self, files: Vec<String>) -> BoxFuture<'_, BTreeMap<String, String>>;
+    fn quotes(&self, files: Vec<String>) -> BoxFuture<'_, Quotes>;
 }
 
 /// The parts of a turn's requests that are not in the conversation's file.
@@ -27,7 +26,7 @@ pub struct Frame {
     pub tools: Vec<Tool>,
     pub thinking: bool,
     /// The text of the recalled memories, by their files. One that was forgotten since is absent.
-    pub memories: BTreeMap<String, String>,
+    pub memories: Quotes,
 }
 
 impl Frame {
@@ -43,8 +42,8 @@ impl Frame {
             if at + without_media >= entries.len() || media::was_refused(entry, &self.model) {
                 media::replace_with_names(&mut message.blocks);
             }
-            if let Some(note) = note(entry, &zone, &self.memories) {
-                prepend(&mut message, &note);
+            if let Some(note) = note(entry, &zone) {
+                prepend(&mut message, &note, self.recalled(entry));
             }
             if let Some(window) = window {
                 // At four bytes to a token, a result may fill a quarter of the window.
@@ -58,6 +57,11 @@ impl Frame {
         }
         mark_last(&mut request.messages);
         request
+    }
+
+    fn recalled(&self, entry: &Entry) -> impl Iterator<Item = &str> {
+        let files = entry.prompt.iter().flat_map(|prompt| &prompt.recalled);
+        files.filter_map(|file| self.memories.get(file).map(|text| &**text))
     }
 
     fn prefix(&self) -> Request {
@@ -79,10 +83,7 @@ impl Frame {
     pub fn tokens(&self, log: &Log) -> u64 {
         let unreported = || (self.overhead() + log.summary().map_or(0, text_tokens), log.entries());
         let (known, rest) = log.reported_tokens().unwrap_or_else(unreported);
-        let recalled =
-            rest.iter().filter_map(|entry| entry.prompt.as_ref()).flat_map(|it| &it.recalled);
-        let memories =
-            recalled.filter_map(|file| self.memories.get(file)).map(|it| text_tokens(it));
+        let memories = rest.iter().flat_map(|entry| self.recalled(entry)).map(text_tokens);
         known.saturating_add(rest.iter().map(entry_tokens).chain(memories).sum())
     }
 }
@@ -96,7 +97,7 @@ pub fn text_tokens(text: &str) -> u64 {
 }
 
 /// What is said beside a prompt. It does not come from the clock, so it is the same in every later turn.
-fn note(entry: &Entry, zone: &TimeZone, memories: &BTreeMap<String, String>) -> Option<String> {
+fn note(entry: &Entry, zone: &TimeZone) -> Option<String> {
     let sent = entry.at.filter(|_| entry.is_prompt())?.to_zoned_datetime(zone.clone());
     let mut note = sent.strftime("Sent %a %Y-%m-%d %H:%M %Z").to_string();
     if let Some(prompt) = &entry.prompt {
@@ -121,15 +122,8 @@ fn note(entry: &Entry, zone: &TimeZone, memories: &BTreeMap<String, String>) -> 
                 "\nThis is scheduled job {id}, now due. Do it; reply with what to send the user, or NO_REPLY to send nothing."
             );
         }
-        let recalled: Vec<_> =
-            prompt.recalled.iter().filter_map(|it| memories.get(it).map(String::as_str)).collect();
-        if !recalled.is_empty() {
-            note += "\n<recall>\nSaved memories that may be relevant:";
-            note.extend(recalled.into_iter().flat_map(|memory| ["\n\n", memory]));
-            note += "\n</recall>";
-        }
     }
-    Some(format!("<context>{note}</context>\n\n"))
+    Some(note)
 }
 
 fn summary_message(summary: &str) -> Message {
@@ -142,10 +136,17 @@ fn mark_last(messages: &mut [Message]) {
     }
 }
 
-fn prepend(message: &mut Message, note: &str) {
+fn prepend<'a>(message: &mut Message, note: &'a str, recalled: impl Iterator<Item = &'a str>) {
+    let (mut parts, mut recalled) = (vec!["<context>", note], recalled.peekable());
+    if recalled.peek().is_some() {
+        parts.push("\n<recall>\nSaved memories that may be relevant:");
+        parts.extend(recalled.flat_map(|memory| ["\n\n", memory]));
+        parts.push("\n</recall>");
+    }
+    parts.push("</context>\n\n");
     match message.blocks.first_mut().map(|block| &mut block.content) {
-        Some(Content::Text(text)) => text.insert_str(0, note),
-        _ => message.blocks.insert(0, Block::text(note)),
+        Some(Content::Text(text)) => *text = [&parts[..], &[text]].concat().concat(),
+        _ => message.blocks.insert(0, Block::text(parts.concat())),
     }
 }
 

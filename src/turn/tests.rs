@@ -1,6 +1,6 @@
 //! The loop on a scripted model and scripted tools, with the clock paused.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::*;
 use crate::chat::{self, *};
 use crate::config::Agent;
 use crate::event::{CallReport, Ending, Event, Failure, Person, Report, Spent};
+use crate::memory::Quotes;
 use crate::transcript::{Catalog, Entry, Log, Prompt, SharedLog};
 
 type Scripted = Result<(Vec<Block>, StopReason), Fault>;
@@ -94,8 +95,8 @@ impl Tools for World {
 }
 
 impl Memories for World {
-    fn quotes(&self, _: Vec<String>) -> BoxFuture<'_, BTreeMap<String, String>> {
-        Box::pin(async { BTreeMap::new() })
+    fn quotes(&self, _: Vec<String>) -> BoxFuture<'_, Quotes> {
+        Box::pin(async { Quotes::default() })
     }
 }
 

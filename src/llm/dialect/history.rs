@@ -75,7 +75,9 @@ impl History {
         // For each call of the last turn, its id as it came and as it is sent.
         let mut open = Vec::new();
         for mut turn in std::mem::take(&mut self.turns) {
-            if turn.role == Role::User {
+            let is_plain =
+                open.is_empty() && !turn.blocks.is_empty() && turn.tool_results().next().is_none();
+            if turn.role == Role::User && !is_plain {
                 turn.blocks = with_results(std::mem::take(&mut open), turn.blocks, target);
             }
             for block in &mut turn.blocks {
