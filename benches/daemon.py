@@ -23,6 +23,7 @@ from pathlib import Path
 PING, SESSIONS = b"\xf2\x01\x00", b"\x22\x00"
 SEND_RESPONSE_TAG = 0x1A
 TURNS = 40
+ROUNDS = 15
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in ("an", "el", "iv", "or") for c in "adekmoty"]
 
 
@@ -159,18 +160,18 @@ async def crowd(daemon: Daemon, size: int) -> tuple[float, int]:
     return statistics.median(waits or [float("inf")]), size - len(waits)
 
 
-async def at_size(binary: Path, user: Path, stored: int) -> dict[str, float]:
-    async def start(_: int) -> float:
-        async with running(binary, user) as daemon:
-            return daemon.ready
-
+async def first_conversation(binary: Path, user: Path, stored: int) -> dict[str, float]:
+    """From a start in a home that has seen no turn, which it leaves as such."""
     rng = random.Random(2)
-    found = {f"ready {stored}": await median_ms(7, start)}
     async with running(binary, user) as daemon:
+        found = {f"ready {stored}": 1000 * daemon.ready}
         found[f"first {stored}"] = 1000 * await daemon.turn("me", phrase(rng, 8))
         found[f"turn {stored}"] = await median_ms(
             TURNS, lambda _: daemon.turn("me", phrase(rng, 8))
         )
+    sessions = user / ".crabtalk/sessions"
+    for made in [*sessions.glob("crab_me_*"), *sessions.glob(".index")]:
+        made.unlink()
     return found
 
 
@@ -213,21 +214,27 @@ async def resuming(binary: Path, user: Path) -> dict[str, float]:
     return {"small": small, "large": await median_ms(5, lambda _: resume("large"))}
 
 
-async def measure(binary: Path) -> dict[str, float]:
+async def measure(binaries: list[Path]) -> list[dict[str, float]]:
+    """They take turns, so that all meet the same machine."""
     model = Provider()
     server = await asyncio.start_server(model.serve, "127.0.0.1", 0, backlog=4096)
-    found: dict[str, float] = {}
+    figures: list[dict[str, float]] = [{} for _ in binaries]
     for stored in (0, 1000, 10000):
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-            user = Path(folder)
-            fill(user / ".crabtalk", server.sockets[0].getsockname()[1], stored)
+            homes = [(binary, Path(folder, str(n))) for n, binary in enumerate(binaries)]
+            for _, user in homes:
+                fill(user / ".crabtalk", server.sockets[0].getsockname()[1], stored)
             os.sync()
-            found |= await at_size(binary, user, stored)
-            if stored == 0:
-                found |= await resuming(binary, user)
-                found |= await weight_and_crowds(binary, user, model)
+            rounds = [
+                [await first_conversation(*home, stored) for home in homes] for _ in range(ROUNDS)
+            ]
+            for found, home, runs in zip(figures, homes, zip(*rounds, strict=True), strict=True):
+                found |= {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+                if stored == 0:
+                    found |= await resuming(*home)
+                    found |= await weight_and_crowds(*home, model)
     server.close()
-    return found
+    return figures
 
 
 def report(ours: dict[str, float], peer: dict[str, float], is_earlier: bool) -> bool:
@@ -282,7 +289,7 @@ def main() -> int:
     args = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    ours, peer = (asyncio.run(measure(path.resolve())) for path in (args.binary, args.peer))
+    ours, peer = asyncio.run(measure([args.binary.resolve(), args.peer.resolve()]))
     return 0 if report(ours, peer, args.earlier) else 1
 
 
