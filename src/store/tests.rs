@@ -416,6 +416,8 @@ async fn on_postgres_a_silent_gateways_checkpoint_is_booked_until_it_returns_for
     assert_eq!(verdict(&other, &budgeted(100, 1), START).await, Verdict::Crowded);
     assert_eq!(spent(&other).await, 0);
 
+    // The checkpoint may have left a round pending, which would renew the lease.
+    silent.flush().await.unwrap();
     server.end_leases();
     assert_eq!(spent(&other).await, 30);
     assert_eq!(verdict(&other, &budgeted(100, 1), START).await, Verdict::HasRoom);

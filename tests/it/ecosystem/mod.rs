@@ -65,7 +65,7 @@ impl Plugin {
     }
 
     fn log(&self) -> String {
-        std::fs::read_to_string(&self.log).unwrap()
+        std::fs::read_to_string(&self.log).unwrap_or_default()
     }
 
     fn stop(mut self) {

@@ -129,9 +129,12 @@ fn a_reply_shows_while_it_streams_and_stop_ends_it_and_what_waits() {
 #[test]
 fn new_and_agent_choose_the_conversation_and_outlast_a_restart() {
     let Setup { plugin, api, provider, home, daemon: _daemon } = setup(Provider::echo(), "");
-    for text in ["first", "/new", "second", "third"] {
+    for text in ["first", "/new", "second"] {
         api.say(OWNER, text);
     }
+    // Sent any sooner, the next would steer this turn.
+    api.expect("You said: second");
+    api.say(OWNER, "third");
     api.expect("You said: third");
     let history = provider.last_request().to_string();
     assert!(
