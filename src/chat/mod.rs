@@ -4,6 +4,7 @@ mod charges;
 mod fault;
 mod message;
 mod request;
+mod schema;
 mod stream;
 mod usage;
 
@@ -11,5 +12,6 @@ pub use charges::{Charges, ServerStep, Shares, Units};
 pub use fault::{Fault, FaultKind};
 pub use message::*;
 pub use request::*;
+pub use schema::Schema;
 pub use stream::*;
 pub use usage::{Microdollars, Usage};

@@ -1,11 +1,10 @@
 //! What is asked of a model.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{CacheMark, Message};
+use super::{CacheMark, Message, Schema};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -44,8 +43,8 @@ pub struct LocalOptions {
 pub struct Tool {
     pub name: String,
     pub description: String,
-    /// A JSON Schema with an object at its root.
-    pub parameters: Arc<Value>,
+    /// It has an object at its root.
+    pub parameters: Schema,
     pub strict: bool,
     pub cache: Option<CacheMark>,
 }

@@ -7,9 +7,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
-use serde_json::Value;
 
-use crate::chat::{Block, Content, MediaSource, Message, Reasoning, Request, Role};
+use crate::chat::{Block, Content, MediaSource, Message, Reasoning, Request, Role, Schema};
 use crate::store::PromptChange;
 
 const MAX_CONVERSATIONS: usize = 128;
@@ -23,7 +22,7 @@ struct Outline {
     provider: String,
     model: String,
     reasoning: Option<Reasoning>,
-    tools: Vec<(String, u64, Arc<Value>)>,
+    tools: Vec<(String, u64, Schema)>,
     /// The instructions, the project's guides and the memory overview.
     system: [u64; 3],
     messages: Vec<u64>,

@@ -237,7 +237,7 @@ fn find(context: &Context, shelves: &[Shelf], query: &str) -> String {
     if !found.is_empty() {
         let describe = |tool: &RemoteTool| {
             let chat::Tool { name, description, parameters, .. } = &tool.definition;
-            format!("\n\n{name}: {description}\nargs: {parameters}")
+            format!("\n\n{name}: {description}\nargs: {}", **parameters)
         };
         return format!(
             "Call one by its exact name:{}",

@@ -2,25 +2,23 @@
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
-use serde_json::Value;
 
 use crate::chat;
 
 /// The doc comments on the fields of `Arguments` are what the model reads about them.
 pub fn define<Arguments: JsonSchema + 'static>(name: &str, description: &str) -> chat::Tool {
     /// A parsed schema is many times the size of its text, so all turns share one.
-    static SCHEMAS: Mutex<BTreeMap<TypeId, Arc<Value>>> = Mutex::new(BTreeMap::new());
+    static SCHEMAS: Mutex<BTreeMap<TypeId, chat::Schema>> = Mutex::new(BTreeMap::new());
     let generate = || {
         let settings = SchemaSettings::draft2020_12()
             .with(|it| (it.inline_subschemas, it.meta_schema) = (true, None))
             .with_transform(RecursiveTransform(shorten));
-        Arc::new(settings.into_generator().into_root_schema_for::<Arguments>().to_value())
+        settings.into_generator().into_root_schema_for::<Arguments>().to_value().into()
     };
     let parameters =
         SCHEMAS.lock().entry(TypeId::of::<Arguments>()).or_insert_with(generate).clone();

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::effort::{self, budget_of, claude_budget, effort_of};
 use super::history::History;
 use super::stops::Stops;
-use super::{Dialect, Target, names, schema};
+use super::{Dialect, Target, json, names, schema};
 use crate::chat::{
     Block, CacheMark, Effort, Fault, Message, OutputFormat, Reasoning, Request, Role, Sampling,
     Tool, ToolChoice,
@@ -40,18 +41,19 @@ pub struct OfferedTool<'a> {
     pub tool: &'a Tool,
     /// The name that the provider sees.
     pub name: Cow<'a, str>,
-    pub parameters: Cow<'a, Value>,
+    pub parameters: Cow<'a, RawValue>,
     pub strict: bool,
     pub cache: Option<CacheMark>,
 }
 
 impl<'a> OfferedTool<'a> {
     fn new(tool: &'a Tool, target: &Target) -> Self {
-        let mut parameters = schema::parameters(&tool.parameters);
-        let strict = tool.strict && may_be_strict(&parameters, target);
-        if strict && target.dialect.is_claudes() {
-            parameters = Cow::Owned(schema::for_claude(parameters.into_owned()));
-        }
+        let portable = || schema::parameters(&tool.parameters);
+        let strict = tool.strict && may_be_strict(&portable(), target);
+        let parameters = match strict && target.dialect.is_claudes() {
+            true => Cow::Owned(json::raw(&schema::for_claude(portable().into_owned()))),
+            false => Cow::Borrowed(tool.parameters.sent_as(|| json::raw(&portable()))),
+        };
         let name = names::tool_name(target.dialect, &tool.name);
         let cache = tool.cache.filter(|_| target.rules.tool_cache_marks);
         Self { tool, name, parameters, strict, cache }

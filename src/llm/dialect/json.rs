@@ -8,6 +8,8 @@ use bytes::Bytes;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{IgnoredAny, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::scan;
 use crate::chat::Fault;
@@ -32,6 +34,10 @@ pub fn document(fill: impl FnOnce(&mut Object)) -> Bytes {
 
 pub fn write(out: &mut Vec<u8>, value: impl Serialize) {
     serde_json::to_writer(out, &value).expect("strings, numbers and JSON values always serialise");
+}
+
+pub fn raw(value: &Value) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("JSON values always serialise")
 }
 
 /// As [`write`], but several times faster on prose: serde_json looks at each byte by itself.

@@ -1,7 +1,6 @@
 //! The small conversations that `doctor --live` has with a model, and what counts as a right answer.
 
 use std::io::Cursor;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use base64::Engine;
@@ -110,7 +109,7 @@ impl Probe {
         request.tools = vec![Tool {
             name: "read_note".into(),
             description: "Reads a note by its name.".into(),
-            parameters: Arc::new(json!({
+            parameters: crate::chat::Schema::from(json!({
                 "type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"],
             })),
             ..Tool::default()

@@ -1,7 +1,5 @@
 //! The grammar that holds tool calls and JSON answers to their schemas, in llguidance's Lark.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
 use super::keywords;
@@ -102,7 +100,9 @@ impl Grammar {
         self.answer.iter_mut().for_each(|schema| keywords::retain(schema, &is_usable));
         for tool in &mut self.tools {
             if check_size(&tool.parameters).is_ok() {
-                keywords::retain(Arc::make_mut(&mut tool.parameters), &is_usable);
+                let mut usable = Value::clone(&tool.parameters);
+                keywords::retain(&mut usable, &is_usable);
+                tool.parameters = usable.into();
             }
             let alone = |()| {
                 let mut rules = Rules::default();
