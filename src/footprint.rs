@@ -8,7 +8,9 @@ pub fn tune() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from).min(64) as i32;
         // Left alone, it returns a large request's buffers to the kernel and faults them in again
         // for the next, and opens eight heaps a core, each of which keeps its own spare pages.
+        // Its lists of small free pieces are merged again at each large allocation.
         let settings = [
+            (libc::M_MXFAST, 0),
             (libc::M_MMAP_THRESHOLD, MB),
             (libc::M_TRIM_THRESHOLD, 4 * MB),
             (libc::M_ARENA_MAX, cores + 1),

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,6 +38,8 @@ static HEADS: Quota = Quota::new();
 static READS: Quota = Quota::new();
 const TOTAL_LIMIT: usize = 32 << 20;
 const FREE_BYTES: usize = 16 << 10;
+/// Copying this much into one piece costs less than the kernel takes to gather it.
+const SHORT_REPLY: usize = 2048;
 
 pub async fn serve(state: Arc<State>, stream: TcpStream) {
     if let Err(error) = stream.set_nodelay(true) {
@@ -252,6 +254,11 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SHORT_REPLY {
+            let mut joined = [0; SHORT_REPLY];
+            let length = joined.as_mut_slice().write_vectored(slices)?;
+            return self.poll_write(cx, joined.split_at(length).0);
+        }
         let poll = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
         self.activity.wrote(poll)
     }

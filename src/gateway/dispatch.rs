@@ -88,6 +88,7 @@ async fn handle(
             );
         }
     })?;
+    let caller = caller.as_ref();
     let name = percent_decode_str(name).decode_utf8();
     let name = &name.map_err(|_| Error::invalid("the path is not UTF-8"))?;
     (route.handler)(Request { state, config, id, head, upload, name, access: route.access, caller })

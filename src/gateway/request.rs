@@ -35,7 +35,7 @@ pub struct Request<'a> {
     pub name: &'a str,
     pub access: Access,
     /// Set on the routes that take a key.
-    pub caller: Option<Arc<Caller>>,
+    pub caller: Option<&'a Arc<Caller>>,
 }
 
 impl<'a> Request<'a> {
@@ -43,9 +43,9 @@ impl<'a> Request<'a> {
         self.state.router.ledger()
     }
 
-    pub fn caller(&self) -> Result<Arc<Caller>> {
-        let missing = || Error::new(StatusCode::UNAUTHORIZED, "this route needs an API key");
-        self.caller.clone().ok_or_else(missing)
+    pub fn caller(&self) -> Result<&'a Arc<Caller>> {
+        self.caller
+            .ok_or_else(|| Error::new(StatusCode::UNAUTHORIZED, "this route needs an API key"))
     }
 
     /// A query parameter. An empty one counts as absent.

@@ -69,11 +69,11 @@ pub async fn call_for(request: Request<'_>, route: Route, model: Option<&str>) -
         }
     };
     let body = body.inspect_err(|Error { status, fault, .. }| {
-        ledger.refused(&caller, id, route.path(), "", status.as_u16(), &fault.message);
+        ledger.refused(caller, id, route.path(), "", status.as_u16(), &fault.message);
     })?;
     let context = &CallContext::client(caller.clone(), &head.headers);
     let (headers, closing) = (&head.headers, &state.closing);
-    let call = ClientCall { id, caller: &caller, context, route, headers, closing };
+    let call = ClientCall { id, caller, context, route, headers, closing };
     let ClientReply { headers, payload } = state.router.serve_for(&call, model, body).await?;
     let mut response = Response::new(payload);
     *response.headers_mut() = headers;

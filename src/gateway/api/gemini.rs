@@ -60,12 +60,12 @@ pub async fn act(request: Request<'_>) -> Result {
 }
 
 pub async fn list(request: Request<'_>) -> Result {
-    let models = request.state.router.describe_all(&request.caller()?).await;
+    let models = request.state.router.describe_all(request.caller()?).await;
     Ok(reply::json(&json!({"models": Vec::from_iter(models.iter().map(entry))}))?)
 }
 
 pub async fn get(request: Request<'_>) -> Result {
-    let model = request.state.router.describe(&request.caller()?, request.name).await?;
+    let model = request.state.router.describe(request.caller()?, request.name).await?;
     Ok(reply::json(&entry(&model))?)
 }
 

@@ -9,7 +9,7 @@ use crate::gateway::request::Request;
 use crate::router::Model;
 
 pub async fn list(request: Request<'_>) -> Result {
-    let mut models = request.state.router.models_for(&*request.caller()?).await;
+    let mut models = request.state.router.models_for(request.caller()?).await;
     models.dedup_by(|later, earlier| later.name == earlier.name);
     Ok(reply::json(&json!({
         "object": "list",
@@ -21,7 +21,7 @@ pub async fn list(request: Request<'_>) -> Result {
 }
 
 pub async fn get(request: Request<'_>) -> Result {
-    let (models, id) = (request.state.router.models_for(&*request.caller()?).await, request.name);
+    let (models, id) = (request.state.router.models_for(request.caller()?).await, request.name);
     let Some(model) = models.iter().find(|model| model.name == id) else {
         let message = format!("there is no model `{id}`; GET /v1/models lists them");
         return Err(Fault::new(FaultKind::UnknownModel, message).into());

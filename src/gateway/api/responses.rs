@@ -15,18 +15,18 @@ pub async fn get(request: Request<'_>) -> Result {
     if request.parameter::<bool>("stream")? == Some(true) {
         return Err(Error::invalid("a stored response is fetched whole: leave `stream` out"));
     }
-    let (stored, _) = find(request.ledger(), &*request.caller()?, request.name).await?;
+    let (stored, _) = find(request.ledger(), request.caller()?, request.name).await?;
     Ok(reply::whole(JSON, stored.response.get().to_owned()))
 }
 
 pub async fn delete(request: Request<'_>) -> Result {
     let (ledger, caller, id) = (request.ledger(), request.caller()?, request.name);
-    let (_, place) = find(ledger, &caller, id).await?;
+    let (_, place) = find(ledger, caller, id).await?;
     // A provider's own also has a note in the store, with which it could be continued.
     if place != Keeping::Store && !is_our_item(id) {
-        ledger.delete_response(&caller, id, Keeping::Store).await?;
+        ledger.delete_response(caller, id, Keeping::Store).await?;
     }
-    ledger.delete_response(&caller, id, place).await?;
+    ledger.delete_response(caller, id, place).await?;
     Ok(reply::json(&json!({"id": id, "object": "response.deleted", "deleted": true}))?)
 }
 
@@ -35,7 +35,7 @@ pub async fn input_items(request: Request<'_>) -> Result {
     if !(1..=100).contains(&limit) {
         return Err(Error::invalid("`limit` is from 1 to 100"));
     }
-    let (stored, _) = find(request.ledger(), &*request.caller()?, request.name).await?;
+    let (stored, _) = find(request.ledger(), request.caller()?, request.name).await?;
     let mut items = stored.listed_input();
     match request.parameter::<String>("order")?.as_deref() {
         Some("asc") => {}

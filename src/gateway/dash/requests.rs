@@ -33,7 +33,7 @@ pub async fn show(request: Request<'_>) -> Result {
 }
 
 /// A chat completion that needs no key, and is booked under a name of its own.
-pub async fn playground(mut request: Request<'_>) -> Result {
-    request.caller = Some(request.ledger().playground());
-    calls::chat_completions(request).await
+pub async fn playground(request: Request<'_>) -> Result {
+    let caller = request.ledger().playground();
+    calls::chat_completions(Request { caller: Some(&caller), ..request }).await
 }

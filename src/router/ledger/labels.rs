@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use crate::chat::Fault;
 use crate::store::{Day, Labels, Millis};
 
-const TAG_HEADERS: [&str; 2] = ["x-crabtalk-tags", "x-litellm-tags"];
+static TAG_HEADERS: [HeaderName; 2] =
+    [HeaderName::from_static("x-crabtalk-tags"), HeaderName::from_static("x-litellm-tags")];
 const MAX_TAGS: usize = 10;
 const MAX_LABEL_CHARS: usize = 128;
 /// Each pair of user and tags is a row of usage, and clients choose them. These hold for a day.
@@ -24,7 +25,7 @@ pub fn user(name: &str) -> Option<SmolStr> {
 }
 
 pub fn tags(headers: &HeaderMap) -> Result<Option<SmolStr>, Fault> {
-    let Some(list) = TAG_HEADERS.iter().find_map(|name| headers.get(*name)) else {
+    let Some(list) = TAG_HEADERS.iter().find_map(|name| headers.get(name)) else {
         return Ok(None);
     };
     let list = String::from_utf8_lossy(list.as_bytes());

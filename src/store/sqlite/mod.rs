@@ -18,7 +18,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
 
 use self::database::Database;
 use self::durability::Syncer;
@@ -37,6 +38,8 @@ const SPEND_FRESH_FOR: Duration = Duration::from_millis(500);
 /// The pause after a write grows with its size: a lone request is stored at once, a flood in bulk.
 const PAUSE_PER_RECORD: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// So many records end the pause. More would outgrow the heap's spare memory, and save nothing.
+const FULL_BATCH: usize = 1000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -48,6 +51,7 @@ struct Shared {
     /// add up to the whole truth.
     database: Arc<tokio::sync::Mutex<Database>>,
     books: Mutex<Books>,
+    has_full_batch: Notify,
     readers: Arc<Semaphore>,
     syncer: Syncer,
     runtime: Handle,
@@ -74,6 +78,7 @@ impl Sqlite {
             path: path.to_owned(),
             database: Arc::new(database.into()),
             books: Mutex::default(),
+            has_full_batch: Notify::new(),
             readers: Arc::new(Semaphore::new(READERS)),
             syncer: Syncer::start(path),
             runtime: Handle::current(),
@@ -130,10 +135,13 @@ impl Sqlite {
             }
             self.0.syncer.note_write();
             failing = written.is_err();
-            let pause = written.map_or(PAUSE_AFTER_FAILURE, |records| {
-                LONGEST_PAUSE.min(PAUSE_PER_RECORD * records)
-            });
-            tokio::time::sleep(pause).await;
+            match written {
+                Ok(records) => {
+                    let pause = LONGEST_PAUSE.min(PAUSE_PER_RECORD * records);
+                    let _ = timeout(pause, self.0.has_full_batch.notified()).await;
+                }
+                Err(_) => sleep(PAUSE_AFTER_FAILURE).await,
+            }
             let mut books = self.0.books.lock();
             if books.unwritten.is_empty() && books.checkpoints.is_empty() {
                 books.writer_running = false;
@@ -229,6 +237,9 @@ impl Accounts for Sqlite {
             books.checkpoints.insert(record.id, None);
         }
         books.unwritten.add(record);
+        if books.unwritten.records.len() == FULL_BATCH {
+            self.0.has_full_batch.notify_one();
+        }
         self.wake_writer(books);
     }
 

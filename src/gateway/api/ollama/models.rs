@@ -34,7 +34,7 @@ struct Entry<'a> {
 }
 
 pub async fn tags(request: Request<'_>) -> Result {
-    let described = request.state.router.describe_all(&request.caller()?).await;
+    let described = request.state.router.describe_all(request.caller()?).await;
     let models = described.iter().map(|model| Entry::new(model, request.state.started_at));
     Ok(reply::json(&json!({"models": Vec::from_iter(models)}))?)
 }
@@ -42,7 +42,7 @@ pub async fn tags(request: Request<'_>) -> Result {
 pub async fn show(mut request: Request<'_>) -> Result {
     let (named, router) = (request.json::<Named>().await?, &request.state.router);
     let caller = request.caller()?;
-    let model = router.describe(&caller, &router.for_ollama(&caller, named.model()?).await).await?;
+    let model = router.describe(caller, &router.for_ollama(caller, named.model()?).await).await?;
     let details = model.file.as_ref().map(|(_, details)| details);
     let mut info = details.map(|details| details.metadata.clone()).unwrap_or_default();
     let family = family(&model);
@@ -68,8 +68,8 @@ pub async fn show(mut request: Request<'_>) -> Result {
 pub async fn ps(request: Request<'_>) -> Result {
     let (router, caller, mut models) = (&request.state.router, request.caller()?, Vec::new());
     for loaded in router.loaded() {
-        let name = router.for_ollama(&caller, &loaded.name).await;
-        let Ok(model) = router.describe(&caller, &name).await else { continue };
+        let name = router.for_ollama(caller, &loaded.name).await;
+        let Ok(model) = router.describe(caller, &name).await else { continue };
         let more = json!({
             "size_vram": loaded.size_on_gpu,
             "context_length": loaded.context_window,
