@@ -23,7 +23,7 @@ from pathlib import Path
 PING, SESSIONS = b"\xf2\x01\x00", b"\x22\x00"
 SEND_RESPONSE_TAG = 0x1A
 TURNS = 40
-ROUNDS = 15
+ROUNDS = 20
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in ("an", "el", "iv", "or") for c in "adekmoty"]
 
 
@@ -161,7 +161,7 @@ async def crowd(daemon: Daemon, size: int) -> tuple[float, int]:
 
 
 async def first_conversation(binary: Path, user: Path, stored: int) -> dict[str, float]:
-    """From a start in a home that has seen no turn, which it leaves as such."""
+    """Starts the daemon and talks to it, then deletes that conversation and the index of all."""
     rng = random.Random(2)
     async with running(binary, user) as daemon:
         found = {f"ready {stored}": 1000 * daemon.ready}
@@ -172,6 +172,7 @@ async def first_conversation(binary: Path, user: Path, stored: int) -> dict[str,
     sessions = user / ".crabtalk/sessions"
     for made in [*sessions.glob("crab_me_*"), *sessions.glob(".index")]:
         made.unlink()
+    os.sync()
     return found
 
 
@@ -215,7 +216,7 @@ async def resuming(binary: Path, user: Path) -> dict[str, float]:
 
 
 async def measure(binaries: list[Path]) -> list[dict[str, float]]:
-    """They take turns, so that all meet the same machine."""
+    """In the short measurements they take turns, so that all meet the same machine."""
     model = Provider()
     server = await asyncio.start_server(model.serve, "127.0.0.1", 0, backlog=4096)
     figures: list[dict[str, float]] = [{} for _ in binaries]
@@ -225,10 +226,11 @@ async def measure(binaries: list[Path]) -> list[dict[str, float]]:
             for _, user in homes:
                 fill(user / ".crabtalk", server.sockets[0].getsockname()[1], stored)
             os.sync()
-            rounds = [
-                [await first_conversation(*home, stored) for home in homes] for _ in range(ROUNDS)
-            ]
-            for found, home, runs in zip(figures, homes, zip(*rounds, strict=True), strict=True):
+            runs_by_home: dict[tuple[Path, Path], list[dict[str, float]]] = {it: [] for it in homes}
+            for turn in range(ROUNDS):
+                for home in homes[:: -1 if turn % 2 else 1]:
+                    runs_by_home[home].append(await first_conversation(*home, stored))
+            for found, (home, runs) in zip(figures, runs_by_home.items(), strict=True):
                 found |= {key: statistics.median(run[key] for run in runs) for key in runs[0]}
                 if stored == 0:
                     found |= await resuming(*home)
