@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::sleep;
 
 /// `None` if `work` takes longer than `limit`. Unlike tokio's `timeout`, it reads no clock and makes
@@ -21,7 +22,9 @@ pub async fn within<F: Future>(
         if timer.is_none() {
             timer.set(Some(sleep(limit())));
         }
-        timer.as_mut().as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(|()| None))
+        let Some(timer) = timer.as_mut().as_pin_mut() else { return Poll::Pending };
+        // Work that never rests has used up the task's budget, without which a timer stays silent.
+        pin!(unconstrained(timer)).poll(cx).map(|()| None)
     })
     .await
 }
@@ -36,5 +39,16 @@ mod tests {
         assert_eq!(within(|| unreachable!(), pin!(async { 7 })).await, Some(7));
         assert_eq!(within(|| seconds(2), pin!(sleep(seconds(1)))).await, Some(()));
         assert_eq!(within(|| seconds(2), pin!(sleep(seconds(3)))).await, None);
+    }
+
+    #[tokio::test]
+    async fn work_that_never_rests_is_given_up_too() {
+        let flood = pin!(async {
+            loop {
+                tokio::task::consume_budget().await;
+            }
+        });
+        let limited = within(|| Duration::from_millis(10), flood);
+        assert_eq!(tokio::time::timeout(Duration::from_secs(30), limited).await, Ok(None::<()>));
     }
 }

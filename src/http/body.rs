@@ -88,10 +88,8 @@ impl http_body::Body for Body {
         let may_be_there = this.incoming.size_hint().upper().is_some();
         let mut next = |cx: &mut Context<'_>| Pin::new(&mut this.incoming).poll_frame(cx);
         let frame = ready!(match &mut this.lease {
-            Some(Lease::Sole(http1)) => match may_be_there.then(|| next(cx)) {
-                Some(Poll::Ready(frame)) => Poll::Ready(frame),
-                _ => http1.drive(cx, next),
-            },
+            Some(Lease::Sole(http1)) if may_be_there => http1.drive_unless_ready(cx, next),
+            Some(Lease::Sole(http1)) => http1.drive(cx, next),
             Some(Lease::Shared(_)) => next(cx),
             None => Poll::Ready(this.held.take().map(Err)),
         });

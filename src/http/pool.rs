@@ -182,6 +182,18 @@ impl Http1 {
         })
     }
 
+    /// As [`Self::drive`], for what has probably arrived already.
+    pub fn drive_unless_ready<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        match self.pump.poll(cx, &mut poll) {
+            Poll::Pending => self.drive(cx, poll),
+            ready => ready,
+        }
+    }
+
     /// Nobody watches an idle connection, so this is when a close by the server is noticed.
     fn is_ready(&mut self) -> bool {
         let _ = self.drive(&mut Context::from_waker(Waker::noop()), |_| Poll::<()>::Pending);

@@ -22,6 +22,7 @@ pub struct Found {
 /// lapsed is said in each, since a guard that the user counts on no longer runs.
 pub async fn project_settings(home: Home, env: Env, cwd: PathBuf, is_first: bool) -> Found {
     let find = move || -> Result<Found> {
+        // Nothing can run, and whatever is wrong with the files has been said.
         if !is_first && home.trusted().try_exists().is_ok_and(|exists| !exists) {
             return Ok(Found::default());
         }

@@ -137,7 +137,7 @@ async fn a_call_takes_room_in_all_its_accounts_or_in_none(store: &dyn Store) {
     };
     let admit = async |claims: &[Claim]| store.admit(claims, START).await.unwrap();
     let settle = |claims: [Claim; 2]| {
-        let own = Record::clone(&record(&claims[0].hold.account, START, 1, 60));
+        let own = record(&claims[0].hold.account, START, 1, 60);
         let record = Record { sponsors: vec!["a".into()], ..own };
         store.settle(&claims.map(|claim| claim.hold), record);
     };
@@ -176,7 +176,7 @@ async fn usage_is_filtered_and_summed_by_any_of_its_parts(store: &dyn Store) {
         (ODD, START, 100, ["t", "u", "x,y"]),
         ("a", at(7200), 1000, ["t", "", "y"]),
     ] {
-        let plain = Record::clone(&record(key, moment, 2, cost));
+        let plain = record(key, moment, 2, cost);
         store.settle(&[], Record { labels: Labels::from_columns(labels), ..plain });
     }
     let check = async |change: fn(&mut UsageFilter), expected: &[&str]| {
@@ -275,7 +275,7 @@ async fn any_name_and_any_amount_can_be_booked(store: &dyn Store) {
         std::iter::repeat_with(|| fastrand::char(..)).take(3000).collect::<String>().into();
     let labels = Labels { tags: Some(long.clone()), ..Labels::default() };
     for model in ["a\0", "a\u{fffd}"] {
-        let plain = Record::clone(&record("a", START, 1, 5));
+        let plain = record("a", START, 1, 5);
         let (sponsors, labels) = (vec![long.clone()], labels.clone());
         store.settle(&[], Record { model: model.into(), sponsors, labels, ..plain });
     }
@@ -389,7 +389,7 @@ impl Drop for RedisServer {
 async fn the_hold_of_a_silent_gateway_gives_way_to_its_checkpoint_until_it_returns() {
     let server = RedisServer::start().await;
     let (silent, other, claim) = (server.store(), server.store(), budgeted(100, 100));
-    let used = |cost| Record { id: claim.hold.id, ..Record::clone(&record("a", START, 1, cost)) };
+    let used = |cost| Record { id: claim.hold.id, ..record("a", START, 1, cost) };
     assert_eq!(verdict(&silent, &claim, START).await, Verdict::HasRoom);
     silent.checkpoint(used(30));
     silent.flush().await.unwrap();
@@ -409,7 +409,7 @@ async fn on_postgres_a_silent_gateways_checkpoint_is_booked_until_it_returns_for
     let server = PostgresServer::start();
     let [silent, other] = [(); 2].map(|()| Postgres::new(&server.url()).unwrap());
     let (ending, lasting) = (budgeted(100, 10), budgeted(100, 90));
-    let used = |cost| Record { id: ending.hold.id, ..Record::clone(&record("a", START, 1, cost)) };
+    let used = |cost| Record { id: ending.hold.id, ..record("a", START, 1, cost) };
     assert_eq!(admitted(&silent, &[ending.clone(), lasting]).await, 2);
     silent.checkpoint(used(30));
     silent.flush().await.unwrap();

@@ -145,7 +145,9 @@ fn prepend<'a>(message: &mut Message, note: &'a str, recalled: impl Iterator<Ite
     }
     parts.push("</context>\n\n");
     match message.blocks.first_mut().map(|block| &mut block.content) {
-        Some(Content::Text(text)) => *text = [&parts[..], &[text]].concat().concat(),
+        Some(Content::Text(text)) => {
+            *text = parts.into_iter().chain([text.as_str()]).collect::<Vec<_>>().concat()
+        }
         _ => message.blocks.insert(0, Block::text(parts.concat())),
     }
 }

@@ -314,7 +314,7 @@ impl Ledger {
         let blank = blank_record(id, SmolStr::default(), "", SmolStr::default());
         let error = Some(fault.message.clone());
         self.metrics.count_unrouted(status);
-        self.announce(&Record { route: route.into(), status, error, ..blank });
+        self.announce(Record { route: route.into(), status, error, ..blank });
     }
 
     /// Whether the store can book a checkpoint of this caller's after a crash.
@@ -333,20 +333,25 @@ impl Ledger {
     }
 
     fn book(&self, holds: &[Hold], record: Record) {
-        self.announce(&record);
+        let is_heard = self.tail.receiver_count() > 0
+            || self.catalog.load().settings.extensions.logging.is_some();
+        let news = is_heard.then(|| record.clone());
         if !holds.is_empty() || self.refusals.keeps(&record) {
             self.store.settle(holds, record);
+        }
+        if let Some(record) = news {
+            self.announce(record);
         }
     }
 
     /// Tells the log and the live tail.
-    fn announce(&self, record: &Record) {
+    fn announce(&self, record: Record) {
         if let Some(logging) = self.catalog.load().settings.extensions.logging {
-            log(logging.level, record);
+            log(logging.level, &record);
         }
         if self.tail.receiver_count() > 0 {
             // It fails only if the last reader has just left.
-            let _ = self.tail.send(Arc::new(record.clone()));
+            let _ = self.tail.send(Arc::new(record));
         }
     }
 }

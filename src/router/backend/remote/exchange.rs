@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 use tokio::time::timeout;
 
 use super::replies;
@@ -100,7 +100,7 @@ impl Exchange<'_> {
         // Clients recover by matching an error's wording, but a proxy's HTML page is no use to them.
         let is_relayed = self.forwarded.is_some() && body.trim_ascii_start().starts_with(b"{");
         let body = is_relayed.then(|| upstream.redact(body));
-        let reply = ErrorReply { headers: relayed(head.headers), body };
+        let reply = ErrorReply { headers: relayed(&head.headers), body };
         let mut failure = Failure::answered(fault, head.status, reply);
         if was_given_up {
             (failure.recovery, failure.is_billed) = (Recovery::FailOver, true);
@@ -184,19 +184,14 @@ fn broke_off(upstream: &Upstream, error: &impl std::fmt::Display) -> Fault {
 }
 
 /// The provider's headers that mean something to the client.
-pub fn relayed(mut headers: HeaderMap) -> HeaderMap {
-    let renamed = |(name, value): (&HeaderName, &HeaderValue)| match name.as_str() {
-        "x-request-id" | "request-id" => Some((UPSTREAM_REQUEST_ID, value.clone())),
-        _ => provider::relays_header(name).then(|| (name.clone(), value.clone())),
-    };
-    let kept: Vec<_> = headers.iter().filter_map(renamed).collect();
-    // Its memory serves the client's reply.
-    headers.clear();
-    for (name, value) in kept {
-        match name == UPSTREAM_REQUEST_ID {
-            true => drop(headers.insert(name, value)),
-            false => drop(headers.append(name, value)),
+pub fn relayed(headers: &HeaderMap) -> HeaderMap {
+    let mut kept = HeaderMap::with_capacity(6);
+    for (name, value) in headers {
+        if name == "x-request-id" || name == "request-id" {
+            kept.insert(UPSTREAM_REQUEST_ID, value.clone());
+        } else if provider::relays_header(name) {
+            kept.append(name, value.clone());
         }
     }
-    headers
+    kept
 }

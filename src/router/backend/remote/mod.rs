@@ -200,7 +200,7 @@ impl Backend for Remote {
                 sent => break (sent?, relay, adjusted),
             }
         };
-        let mut headers = relayed(headers);
+        let mut headers = relayed(&headers);
         note_adjusted(&mut headers, &adjusted);
         if inbound.stream() {
             let timing = StreamTiming::new(attempt.config, inbound.format(), call.closing);
@@ -243,7 +243,7 @@ impl Backend for Remote {
                 (JSON, OutputBody::Whole(reply, progress.into()))
             }
         };
-        Ok(Output::new(relayed(headers), content_type, body))
+        Ok(Output::new(relayed(&headers), content_type, body))
     }
 
     async fn count_tokens(
