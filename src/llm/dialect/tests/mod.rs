@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::chat::{
-    Block, Content, Event, Fault, FaultKind, Message, Reply, Request, StopReason, ToolCall, Usage,
+    Block, Content, Event, Fault, FaultKind, Message, Reply, Request, StopReason, Tool, ToolCall,
+    Usage,
 };
-use crate::config::provider::{Rules, SamplingRule, Thinking};
+use crate::config::provider::{Rules, SamplingRule, StrictSchemas, Thinking};
 
 const FORMATS: [Format; 3] = [Format::Chat, Format::Messages, Format::Responses];
 const DIALECTS: [Dialect; 5] =
@@ -402,5 +403,26 @@ fn usage_inside_a_choice_is_billed_as_reported_in_every_format() {
     for format in FORMATS {
         let (.., usage) = relay(format, Dialect::Chat, &[bytes.as_bytes()]);
         assert_eq!((usage.input, usage.output), (79, 500));
+    }
+}
+
+#[test]
+fn a_tool_that_was_sent_to_one_provider_is_sent_to_the_next_as_if_it_were_new() {
+    let request = || {
+        let properties = json!({ "n": { "type": "integer", "minimum": 1 } });
+        let parameters = json!({ "type": "object", "properties": properties }).into();
+        let tool = Tool { name: "f".into(), parameters, strict: true, ..Tool::default() };
+        Request { messages: vec![Message::user("Hi")], tools: vec![tool], ..Request::default() }
+    };
+    let body = |dialect, request: &Request| {
+        let rules = Rules { strict_schemas: StrictSchemas::Any, ..Rules::default() };
+        Target { rules: rules.into(), ..target(dialect) }.encode(request, false).unwrap().0
+    };
+    let shared = request();
+    for dialect in [Dialect::Messages, Dialect::Chat, Dialect::Messages] {
+        let sent = body(dialect, &shared);
+        assert_eq!(sent, body(dialect, &request()));
+        let has_bound = String::from_utf8_lossy(&sent).contains(r#""minimum":1"#);
+        assert_eq!(has_bound, dialect == Dialect::Chat);
     }
 }
