@@ -9,15 +9,16 @@ import asyncio
 import http.client
 import json
 import resource
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from itertools import product
 from pathlib import Path
@@ -33,6 +34,7 @@ LACKS = {"nginx": ("translated",)} | {peer.name: peer.lacks for peer in PEERS}
 WARM_UP_SECONDS = 30
 # A request that takes more CPU time than this is measured in a batch.
 SLOW_SECONDS = 0.005
+SLICE_SECONDS = 0.1
 SQLITE = 'kind = "sqlite"\npath = "bench.db"'
 OPEN_STREAMS = 5000
 PARAGRAPH = 'The tide turns, and a crab says "hello" to the wet sand of the long grey beach.\n' * 12
@@ -104,18 +106,55 @@ def call(url: str, body: str = "") -> str:
     return connection.getresponse().read().decode()
 
 
-def wrk(server: Server, load: Load, seconds: int) -> Figures:
+@contextmanager
+def loading(server: Server, load: Load, seconds: int) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         print(WRK_SCRIPT % (load.body(server), KEY), file=script, flush=True)
         flags = f"-t1 -c{CONNECTIONS} -d{seconds}s --timeout 120s -s".split()
-        before = server.cpu_seconds()
-        output = subprocess.check_output(["wrk", *flags, script.name, server.url(load.route)])
-        cpu = server.cpu_seconds() - before
+        command = ["wrk", *flags, script.name, server.url(load.route)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def figures_of(process: subprocess.Popen[bytes], server: Server, cpu_before: float) -> Figures:
+    output, _ = process.communicate()
+    cpu = server.cpu_seconds() - cpu_before
+    if process.returncode:
+        raise Failed(f"wrk ended with {process.returncode}")
     requests, micros, p50, p99, errors = map(float, output.splitlines()[-1].split())
     if errors or not requests:
         raise Failed(f"{errors:.0f} errors in {requests:.0f} requests")
     peak = server.kilobytes("VmHWM") / 1024
     return Figures(cpu * 1e6 / requests, requests * 1e6 / micros, p50 / 1e3, p99 / 1e3, peak)
+
+
+def wrk(server: Server, load: Load, seconds: int) -> Figures:
+    before = server.cpu_seconds()
+    with loading(server, load, seconds) as process:
+        return figures_of(process, server, before)
+
+
+def cpu_in_slices(servers: list[Server], load: Load, seconds: int) -> list[float]:
+    """Microseconds a request, with all loads but one paused at any moment.
+
+    A shared machine's speed drifts within a second, by more than two builds of ours differ.
+    """
+    with ExitStack() as stack:
+        runs = []
+        for server in servers:
+            before = server.cpu_seconds()
+            process = stack.enter_context(loading(server, load, seconds * len(servers)))
+            process.send_signal(signal.SIGSTOP)
+            runs.append((process, server, before))
+        while running := [process for process, _, _ in runs if process.poll() is None]:
+            for process in running:
+                process.send_signal(signal.SIGCONT)
+                time.sleep(SLICE_SECONDS)
+                process.send_signal(signal.SIGSTOP)
+        return [figures_of(*run).cpu_us for run in runs]
 
 
 def checked_call(server: Server, load: Load) -> float:
@@ -248,10 +287,21 @@ class Bench:
             sys.exit("name the build to compare with: --earlier PATH")
         build = self.earlier_build.resolve()
         earlier = proxies.gateway(build, self.provider, SQLITE, has_catalogue=False)
-        figures = self.compare(LOADS, {"CrabTalk": self.ours(), "Earlier": earlier})
-        for load in LOADS:
-            ratio = figures["CrabTalk", load].cpu_us / figures["Earlier", load].cpu_us
-            self.judge(f"{load.title}, {ratio:.2f}x the earlier build (at most 1x)", ratio <= 1)
+        with self.ours() as ours, earlier as theirs:
+            servers, cpu = [ours, theirs], {}
+            for load in LOADS:
+                for server in servers:
+                    warm_up(server)
+                    checked_call(server, load)
+                cpu[load] = cpu_in_slices(servers, load, self.seconds * self.rounds)
+        print("| Load | CPU µs | Earlier |\n| --- | --: | --: |")
+        for load, (now, then) in cpu.items():
+            print(f"| {load.title} | {now:,.0f} | {then:,.0f} |")
+        print()
+        for load, (now, then) in cpu.items():
+            self.judge(
+                f"{load.title}, {now / then:.2f}x the earlier build (at most 1x)", now <= then
+            )
 
     def stores(self) -> None:
         with proxies.redis() as redis, proxies.postgres() as url, proxies.provider() as collector:
