@@ -15,6 +15,7 @@ use super::error::{Error, Result};
 use super::quota::{Quota, Share};
 use crate::config::Config;
 use crate::deadline;
+use crate::http::Pump;
 
 /// A declared length is only a claim, so no more than this is set aside on its word.
 const TRUSTED_LENGTH: usize = 1 << 20;
@@ -42,6 +43,8 @@ impl Upload {
         };
         let whole = read(body, limit, config).await?;
         *self = Self::Read;
+        // Taking the body has woken the connection. If the call began now, all of it would be polled twice.
+        Pump::next_round().await;
         Ok(whole)
     }
 

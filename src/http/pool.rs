@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -31,14 +32,23 @@ use super::pump::Pump;
 const MAX_IDLE: usize = 512;
 /// Past this, something on the way may have forgotten the connection without saying so.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(55);
+/// How many of the newest idle connections are searched for one of this thread's.
+const RECENT: usize = 16;
 /// Bounds a reply's head, and how far reading runs ahead of a slow reader.
 const BUFFER_LIMIT: usize = 128 * 1024;
 
 pub(super) struct Pool {
     pub connector: Connector,
     /// Oldest first.
-    idle: Mutex<VecDeque<(Box<Http1>, Instant)>>,
+    idle: Mutex<VecDeque<Idle>>,
     shared: Mutex<Vec<Arc<Http2>>>,
+}
+
+struct Idle {
+    http1: Box<Http1>,
+    since: Instant,
+    /// The one that used it last, in whose core's cache it still is.
+    thread: ThreadId,
 }
 
 /// What a reply holds on to until its body ends.
@@ -106,8 +116,8 @@ impl Pool {
                 let mut idle = self.idle.lock();
                 let is_surplus = idle.len() >= MAX_IDLE;
                 let _closed =
-                    idle.pop_front_if(|(_, since)| is_surplus || now - *since > MAX_IDLE_TIME);
-                idle.push_back((http1, now));
+                    idle.pop_front_if(|oldest| is_surplus || now - oldest.since > MAX_IDLE_TIME);
+                idle.push_back(Idle { http1, since: now, thread: thread::current().id() });
                 // Closing a socket is too slow to do under the lock.
                 drop(idle);
             }
@@ -116,11 +126,11 @@ impl Pool {
     }
 
     pub fn close_stale(&self) {
-        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
+        self.idle.lock().retain(|idle| idle.since.elapsed() < MAX_IDLE_TIME);
     }
 
     fn reuse(&self, target: &Uri) -> Option<Lease> {
-        while let Some((mut http1, since)) = self.take_idle(target) {
+        while let Some(Idle { mut http1, since, .. }) = self.take_idle(target) {
             if since.elapsed() < MAX_IDLE_TIME && http1.is_ready() {
                 return Some(Lease::Sole(http1));
             }
@@ -136,10 +146,13 @@ impl Pool {
         shared.iter().find(has_room).cloned().map(Lease::Shared)
     }
 
-    fn take_idle(&self, target: &Uri) -> Option<(Box<Http1>, Instant)> {
-        let mut idle = self.idle.lock();
-        let newest = idle.iter().rposition(|(http1, _)| http1.origin.serves(target))?;
-        idle.remove(newest)
+    fn take_idle(&self, target: &Uri) -> Option<Idle> {
+        let (thread, mut idle) = (thread::current().id(), self.idle.lock());
+        let fitting = |(_, it): &(usize, &Idle)| it.http1.origin.serves(target);
+        let mut newest_first = idle.iter().enumerate().rev();
+        let mut own = newest_first.clone().take(RECENT).filter(|(_, it)| it.thread == thread);
+        let (at, _) = own.find(fitting).or_else(|| newest_first.find(fitting))?;
+        idle.remove(at)
     }
 
     async fn open(&self, target: &Uri) -> Result<Lease, BoxError> {

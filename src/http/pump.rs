@@ -3,6 +3,7 @@
 //! hyper passes every piece of a body through a channel. When both ends live in one task, each
 //! piece wakes that task while it is running, and tokio answers by rousing another thread.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -48,6 +49,19 @@ impl Pump {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Pending once. Unlike tokio's `yield_now`, it lets the pump that polls it go on at once.
+    pub async fn next_round() {
+        let mut has_waited = false;
+        poll_fn(|cx| {
+            if std::mem::replace(&mut has_waited, true) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await
     }
 
     /// Lets go of the task that polled last.

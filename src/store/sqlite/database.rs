@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("accounts.sql"),
     include_str!("pools.sql"),
 ];
+const ROWS_PER_INSERT: usize = 32;
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Database(Connection);
@@ -81,14 +82,7 @@ impl Database {
                 .execute(params![&**account, day.0, signed(cost.0)])?;
         }
         if retention.records > 0 {
-            let mut insert =
-                transaction.prepare_cached("INSERT INTO log (at, record) VALUES (?1, ?2)")?;
-            let mut json = Vec::new();
-            for record in &batch.records {
-                json.clear();
-                serde_json::to_writer(&mut json, record)?;
-                insert.execute(params![signed(record.at.0), str::from_utf8(&json)?])?;
-            }
+            append_to_log(&transaction, &Vec::from_iter(&batch.records))?;
         }
         let oldest =
             batch.records.back().map_or(Millis(0), |newest| newest.at.minus(retention.age));
@@ -178,6 +172,27 @@ impl Database {
     pub fn limit_pages(&self, pages: u32) -> Result<()> {
         Ok(self.0.pragma_update_and_check(None, "max_page_count", pages, |_| Ok(()))?)
     }
+}
+
+/// A statement costs about as much as a row, so each takes many.
+fn append_to_log(connection: &Connection, records: &[&Record]) -> Result<()> {
+    let (full, rest) = records.as_chunks::<ROWS_PER_INSERT>();
+    let mut json = Vec::new();
+    for (records, rows) in [(full.as_flattened(), ROWS_PER_INSERT), (rest, 1)] {
+        let values = vec!["(?, ?)"; rows].join(", ");
+        let mut insert =
+            connection.prepare_cached(&format!("INSERT INTO log (at, record) VALUES {values}"))?;
+        for chunk in records.chunks(rows) {
+            for (row, record) in chunk.iter().enumerate() {
+                json.clear();
+                serde_json::to_writer(&mut json, record)?;
+                insert.raw_bind_parameter(2 * row + 1, signed(record.at.0))?;
+                insert.raw_bind_parameter(2 * row + 2, str::from_utf8(&json)?)?;
+            }
+            insert.raw_execute()?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn spent(connection: &Connection, account: &str, since: Day) -> Result<Microdollars> {
